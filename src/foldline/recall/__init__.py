@@ -1,0 +1,1 @@
+"""Getting hidden history back: search, pages of exact text, and the two tools that offer them."""

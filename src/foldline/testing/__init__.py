@@ -1,0 +1,1 @@
+"""A strict scripted provider for tests and benchmarks."""

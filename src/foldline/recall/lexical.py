@@ -9,10 +9,10 @@ import math
 from array import array
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import filterfalse
 
-from foldline.recall.terms import COMMON, is_unspaced, terms, words
+from foldline.recall.terms import terms, words
 
 _SATURATION = 1.2
 _LENGTH_WEIGHT = 0.5
@@ -41,7 +41,7 @@ class LexicalIndex:
 
     def add(self, text: str) -> None:
         number, by_word = len(self._lengths), self._by_word
-        found = list(filterfalse(COMMON.__contains__, words(text)))
+        found = words(text)
         for word in found:
             try:
                 by_word[word].append(number)
@@ -52,9 +52,8 @@ class LexicalIndex:
         self._lengths.append(len(found))
         self._total_length += len(found)
 
-    def match(self, query: str, limit: int) -> dict[int, Match]:
+    def match(self, weights: Mapping[str, float], limit: int) -> dict[int, Match]:
         """The best passages among the first `limit`."""
-        weights = _weights(query)
         sizes = {term: sum(map(len, self._by_term.get(term, ()))) for term in weights}
         lengths = self._lengths
         fixed = _SATURATION * (1 - _LENGTH_WEIGHT)
@@ -86,11 +85,3 @@ def _rarity(passages: int, total: int) -> float:
     # The padding keeps a history of three messages from making every word look common.
     total += 20
     return math.log(1 + total / max(passages, 1)) / math.log(1 + total)
-
-
-def _weights(query: str) -> dict[str, float]:
-    weights: dict[str, float] = {}
-    for word in filterfalse(COMMON.__contains__, words(query)):
-        for term in terms(word):
-            weights[term] = 0.4 if is_unspaced(word) else 1.0
-    return weights

@@ -6,6 +6,7 @@ itself and for get, user and name. Scripts without spaces give every character a
 
 import re
 import unicodedata
+from itertools import filterfalse
 from operator import add
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
@@ -17,10 +18,13 @@ _WORD = re.compile(r"\w+")
 _PART = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _ASCII_GAPS = {code: " " for code in range(128) if not _WORD.match(chr(code))}
-_HASH = re.compile(r"[0-9a-f]{7,}|(?:[^\W\d]*\d+[^\W\d]){3}.*")
+_HASH = re.compile(r"(?=.*[a-f])(?=.*[0-9])[0-9a-f]{7,}")
+# Versions, addresses, dates and amounts are words too, beside their pieces.
+_NUMBERS = re.compile(r"[0-9](?<![0-9]{2})[0-9]*+(?:[-.,:/][0-9]++)++")
+_AFTER_ESCAPE = re.compile(r"\\[nrt](\w+)")
 _LONGEST_WORD = 128
 
-_COMMON = """
+_COMMON_ENGLISH = """
 a about after again all also am an and any are aren as at be because been before being both but by can could
 couldn d did didn do does doesn doing don each for from had has hasn have haven having he her here hers him his
 how i if in into is isn it its just ll m me more most much my no nor not now of on only or other our out over re
@@ -28,7 +32,13 @@ s she should so some such t than that the their them then there these they this 
 very was wasn we were what when where which while who whom why will with won would wouldn you your yours
 """
 _COMMON_HAN = "的了吗呢吧啊呀我你您他她它们是在和与及这那哪什么怎些个给过有也都就还很请"
-COMMON = frozenset(_COMMON.split()) | frozenset(_COMMON.title().split()) | frozenset(_COMMON_HAN)
+_COMMON = (
+    frozenset(_COMMON_ENGLISH.split()) | frozenset(_COMMON_ENGLISH.title().split()) | frozenset(_COMMON_HAN)
+)
+_FILLER_HAN = re.compile(
+    "曾经|之前|以前|刚才|记得|提到|说过|告诉|什么|怎么|哪些|多少|名字|谢谢|好的|继续|可以|一下|我们"
+)
+FILLER_WEIGHT = 0.15
 
 _ENDINGS = re.compile(
     r"(?<=...)(?:ations?|ating|at(?:e|es|ed)|ments?|ions?|ings?|ness|ed|ly)$|(?<=..[^su])s$"
@@ -36,39 +46,58 @@ _ENDINGS = re.compile(
 
 
 def words(text: str) -> list[str]:
-    """The words of `text` as written, in no particular order."""
+    """The words of `text` as written, in no particular order, without the commonest."""
     if "\\" in text:
-        # `\name` may be a newline in JSON or a Windows path, so both readings count.
-        text += " " + " ".join(re.findall(r"\\[nrt](\w+)", text))
+        # `\name` may follow a newline in JSON or be part of a Windows path, so both readings count.
+        text += " " + " ".join(_AFTER_ESCAPE.findall(text))
     if text.isascii():
-        return text.translate(_ASCII_GAPS).split()
-    text = unicodedata.normalize("NFKC", text)
-    found: list[str] = _WORD.findall(_RUN.sub(" ", text))
-    for run in _RUN.findall(text):
-        found += run
-        found += map(add, run, run[1:])
-    return found
+        found = text.translate(_ASCII_GAPS).split()
+    else:
+        text = unicodedata.normalize("NFKC", text)
+        found = _WORD.findall(_RUN.sub(" ", text))
+        for run in _RUN.findall(text):
+            found += run
+            found += map(add, run, run[1:])
+    found += _NUMBERS.findall(text)
+    return list(filterfalse(_COMMON.__contains__, found))
 
 
 def terms(word: str) -> list[str]:
     """The terms that `word` stands for, the whole word first."""
-    if is_unspaced(word):
-        return [word]
     word = word[:_LONGEST_WORD]
     if not word.isascii():
+        if _RUN.match(word):
+            return [word]
         word = _ACCENT.sub("", unicodedata.normalize("NFD", word))
     whole = word.replace("_", "").casefold()
-    # The pieces of a hash mean nothing.
-    parts = [] if "_" not in word and _HASH.fullmatch(whole) else _PART.findall(word)
-    return list(dict.fromkeys(_stem(term) for term in (whole, *map(str.casefold, parts)) if _counts(term)))
+    if _HASH.fullmatch(whole):
+        parts = [whole[:7]]
+    elif _NUMBERS.fullmatch(word):
+        return [word.replace(",", "")]
+    else:
+        parts = [part.casefold() for part in _PART.findall(word)]
+    return list(dict.fromkeys(_stem(term) for term in (whole, *parts) if term and term not in _COMMON))
 
 
-def is_unspaced(word: str) -> bool:
-    return _RUN.match(word) is not None
+def query_terms(query: str) -> dict[str, float]:
+    """The terms of a query, each with how much it says about what is wanted."""
+    weights: dict[str, float] = {}
+    for word in words(_FILLER_HAN.sub(" ", query)):
+        found = terms(word)
+        for place, term in enumerate(found):
+            weight = _weight(term) if place == 0 else min(_weight(term), 1.5 / len(found))
+            weights[term] = max(weight, weights.get(term, 0))
+    return weights
 
 
-def _counts(term: str) -> bool:
-    return bool(term) and term not in COMMON
+def _weight(term: str) -> float:
+    if term in _FILLER:
+        return FILLER_WEIGHT
+    if _RUN.match(term):
+        # Many pairs straddle two words, so that no passage holds them.
+        return 0.25 if any(character in _COMMON for character in term) else 0.5
+    # A number or id that differs is another thing altogether.
+    return 1.5 if len(term) > 3 and not term.isalpha() else 1.0
 
 
 def _stem(term: str) -> str:
@@ -81,3 +110,16 @@ def _stem(term: str) -> str:
     if len(stem) > 3 and stem[-1] == stem[-2]:
         stem = stem[:-1]
     return stem[:-1] + "i" if stem.endswith("y") else stem
+
+
+# Words that ask for something, or keep a conversation going, without saying what about.
+_FILLER = frozenset(
+    _stem(word)
+    for word in """
+    actually ago agree ahead already alright anything ask awesome back bye call cheers continue cool decide
+    discuss earlier else exactly fine first gave get give go going good got great hello hey hi keep know last let
+    like look lot make many maybe mean mention name need next nice ok okay once one perfect please previous proceed
+    really recall remember remind right said say see something sound still sure talk tell thank thing think told
+    try use used using want way well work yeah yep yes
+    """.split()
+)

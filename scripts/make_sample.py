@@ -11,8 +11,9 @@ from pathlib import Path
 TARGET = Path("src/foldline/transcripts/sample.json.gz")
 
 SYSTEM = """You are a coding agent working in the repository at /srv/tallybook, a Python billing service.
-Read a file before you edit it. Edits replace one exact, unique string. Run the tests that cover a change
-before you report it as done. Keep replies short, name the files you changed, and answer in the user's language.
+Read a file before you edit it. Edits replace one exact, unique string.
+Run the tests that cover a change before you report it as done.
+Keep replies short, name the files you changed, and answer in the user's language.
 Ask before any action that cannot be undone."""
 
 TOOLS = {
@@ -26,14 +27,14 @@ TOOLS = {
 # Each task is what the user says, the module that it leads to, and that module's subject.
 TASKS = [
     (
-        "Invoice totals are off by a cent for some customers (ticket BILL-4821). Move the money arithmetic from "
-        "float to Decimal, starting with invoices. Never edit anything under migrations/, and add no dependencies.",
+        "Invoice totals are off by a cent for some customers (ticket BILL-4821). Move the money code from "
+        "float to Decimal, starting with invoices. Never edit files in migrations/. Add no dependencies.",
         "billing/invoices",
         "invoice",
     ),
     ("Good. Tax next. Keep every public function's signature exactly as it is.", "billing/taxes", "tax_line"),
     (
-        "Correction: finance wants ROUND_HALF_EVEN, not ROUND_HALF_UP. Fix what you have done, then do discounts.",
+        "Correction: finance wants ROUND_HALF_EVEN, not ROUND_HALF_UP. Fix that, then do discounts.",
         "billing/discounts",
         "discount",
     ),
@@ -161,7 +162,7 @@ class Module:
             "logger = logging.getLogger(__name__)\n"
         )
         common = {"noun": noun, "cls": cls, "words": noun.replace("_", " ")}
-        pairs = rng.sample([(verb, amount) for verb in VERBS for amount in AMOUNTS], rng.randint(12, 26))
+        pairs = rng.sample([(verb, amount) for verb in VERBS for amount in AMOUNTS], rng.randint(20, 36))
         for verb, amount in pairs:
             self.add_function(verb, amount, common)
         for group in rng.sample(GROUPS, rng.randint(2, 5)):
@@ -171,7 +172,7 @@ class Module:
         rng = self.rng
         name = f"{verb}_{self.noun}_{amount}"
         self.names.append(name)
-        if len(self.pending) < 2 or (len(self.pending) < 5 and rng.random() < 0.12):
+        if len(self.pending) < 2 or (len(self.pending) < 5 and rng.random() < 0.09):
             line = self.pending[name] = f"    return round(float({amount}) * rate, 2)  # {verb}"
         else:
             line = f"    return to_money({amount} * as_decimal(rate), store.currency_of(account_id))"

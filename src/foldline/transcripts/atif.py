@@ -68,7 +68,8 @@ class _Trajectory(Struct):
 
 
 def recognises(record: Record) -> bool:
-    return record.has("schema_version") and str(record.value["schema_version"]).startswith("ATIF")
+    version = record.value["schema_version"] if record.has("schema_version") else None
+    return isinstance(version, str) and version.startswith("ATIF")
 
 
 def read(name: str, record: Record, notes: Notes, path: Path, joined: set[Path]) -> Transcript:

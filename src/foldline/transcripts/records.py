@@ -34,6 +34,8 @@ class Record(NamedTuple):
             return msgspec.convert(self.value, shape)
         except msgspec.ValidationError as error:
             raise self.error(str(error)) from None
+        except RecursionError:
+            raise self.error("the JSON is nested too deeply") from None
 
     def has(self, *keys: str) -> bool:
         return isinstance(self.value, dict) and all(key in self.value for key in keys)
@@ -128,6 +130,6 @@ def _value_end(text: str, start: int) -> int:
 
 
 def _is_cut_short(text: str, start: int, error: json.JSONDecodeError) -> bool:
-    """Whether the value at `start` is an object that is sound up to the file's last line."""
-    next_record = text.find("\n{", start)
-    return text[start] == "{" and next_record < 0 and text.find("\n", error.pos) < 0
+    """Whether the value at `start` is an object that is sound until the file ends, and not a mistyped one."""
+    closed = text.find("}", error.pos) >= 0 and not error.msg.startswith("Unterminated string")
+    return text[start] == "{" and not closed and text.find("\n{", start) < 0

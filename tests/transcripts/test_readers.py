@@ -142,3 +142,8 @@ def test_a_recorded_body_is_read_unchanged(path):
     (transcript,) = load(path)
     assert transcript.format == "chat"
     assert {**transcript.params, "messages": transcript.messages} == corpus.load(path)
+
+
+def test_a_message_of_an_unknown_type_is_noted(tmp_path):
+    log = [entry("1", None, text("go")), entry("2", "1", text("new"), type="future")]
+    assert read(tmp_path, log).notes == ("messages of an unknown type left out: 1",)

@@ -88,6 +88,8 @@ def _main_chain(records: list[Record], notes: Notes) -> list[tuple[_Entry, Json]
     """Each entry once, up to the last message. A sub-agent's own log is all side chain, and is kept."""
     entries: dict[str, tuple[_Entry, Json]] = {}
     for record in records:
+        if record.has("message") and not recognises(record):
+            notes["messages of an unknown type left out"] += 1
         if recognises(record) or record.has("uuid"):
             raw = record.value if recognises(record) else {**record.value, "message": None}
             entry = Record(record.place, raw).read(_Entry)

@@ -1,0 +1,1 @@
+"""Each API's rules, replies and errors."""

@@ -203,3 +203,7 @@ def test_requests_that_real_providers_accepted_are_accepted(path):
         if exchange["status"] == 200 and body and "previous_response_id" not in body:
             provider.answer(exchange["url"], body)
     assert [seen.error for seen in provider.requests if seen.status == 400] == []
+
+
+def test_malformed_stream_options_are_refused():
+    assert "object" in refusal(Provider(), "chat", [user("Hi")], stream=True, stream_options=[1])

@@ -62,6 +62,7 @@ class Chat(Api):
         body = request.body
         require(body.get("messages"), "'messages' must not be empty")
         require(body.get("stream") or not body.get("stream_options"), "'stream_options' needs 'stream'")
+        require(isinstance(body.get("stream_options") or {}, dict), "'stream_options' must be an object")
         require(body.get("tools") or not body.get("tool_choice"), "'tool_choice' needs 'tools'")
         turns = read_each(_read_message, body["messages"], "messages")
         _check_pairing(turns)

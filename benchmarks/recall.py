@@ -8,6 +8,7 @@ import gzip
 import json
 import math
 import os
+import random
 import re
 import sqlite3
 import statistics
@@ -18,6 +19,7 @@ import tracemalloc
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 from foldline import tokens
@@ -109,7 +111,7 @@ def realmem(path):
         for step, turn in enumerate(turns, first):
             documents.append(Document(f"m{step}", turn["speaker"].lower(), day, step, turn["content"]))
             sittings.append(uuid)
-        for step, (turn, reply) in enumerate(zip(turns, turns[1:], strict=False), first):
+        for step, (turn, reply) in enumerate(pairwise(turns), first):
             used = [(m["session_uuid"], str(m["content"])) for m in reply.get("memory_used") or ()]
             evidence = sorted({sources[key] for key in used if sources.get(key, step) < step})
             if turn.get("is_query") and evidence:
@@ -219,6 +221,20 @@ def agent_history(corpus):
             yield from (Document("m1", message["role"], 0, 0, part) for part in parts if part)
 
 
+def needles(corpus):
+    """Looks up lines and identifiers that occur in just one tool result."""
+    documents = list(agent_history(corpus))
+    index = Index()
+    index.add(documents)
+    kinds = {"lines": r"(?m)^.{40,200}$", "identifiers": r"(?<![\w./-])\w+(?:[_./-]\w+)+(?![\w./-])"}
+    for kind, pattern in kinds.items():
+        counts = Counter(item for d in documents for item in set(re.findall(pattern, d.text)))
+        in_results = {item for d in documents if d.source == "tool" for item in re.findall(pattern, d.text)}
+        sample = random.Random(0).sample(sorted(item for item in in_results if counts[item] == 1), 500)
+        shown = sum(item in render(index.search(item)) for item in sample)
+        print(f"Unique {kind} found and shown exactly: {shown}/{len(sample)}")
+
+
 def speed(corpus):
     originals = list(agent_history(corpus))
     sizes = tokens.count_each([document.text for document in originals])
@@ -264,6 +280,7 @@ def main():
     embedders = {"foldline": None} | ({"foldline, semantic": load_embedder(model)} if model else {})
     quality(corpus, embedders)
     relevance(corpus, embedders)
+    needles(corpus)
     speed(corpus)
 
 

@@ -12,10 +12,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from foldline.recall.terms import terms, words
+from foldline.recall.terms import FILLER_WEIGHT, terms, words
 
-_SATURATION = 1.2
-_LENGTH_WEIGHT = 0.5
+_SATURATION = 1.5
+_LENGTH_WEIGHT = 0.8
 # Rare terms are read first, and reading stops here, so a search costs about the same in any history.
 _MOST_POSTINGS = 30_000
 _CANDIDATES = 200
@@ -68,6 +68,8 @@ class LexicalIndex:
             counts: Counter[int] = Counter()
             for postings in self._by_term.get(term, ()):
                 counts.update(postings[: bisect_left(postings, limit)])
+            if not counts and weights[term] <= FILLER_WEIGHT:
+                continue  # Its absence says nothing about whether the subject came up.
             weight = weights[term] * _rarity(len(counts), limit)
             whole += weight
             held.append((weight, counts))

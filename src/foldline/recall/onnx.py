@@ -54,7 +54,7 @@ class OnnxEmbedder:
         return b"" if foreign * 10 > len(text) else bytes(self._vector(text).tobytes())
 
     def _vector(self, text: str) -> Any:
-        # One text at a time: 8-bit models scale each batch as a whole, so a vector would depend on its company.
+        # One text at a time: 8-bit models scale a batch as a whole, so its texts would affect each other.
         ids = list(self._tokenizer.encode(text.encode(errors="replace").decode()).ids)
         row = np.array([ids[:-1][: _MOST_TOKENS - 1] + ids[-1:]], dtype=np.int64)
         feed = {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": np.zeros_like(row)}
@@ -93,6 +93,5 @@ def _find(model: str, names: Sequence[str]) -> Path:
                 return path
         except (OSError, ValueError) as error:
             cause = str(error).strip().partition("\n")[0]
-    raise SettingsError(
-        f"the embedding model {model!r} must be a folder or a Hugging Face model with {' or '.join(names)}: {cause}"
-    )
+    wanted = f"a folder or a Hugging Face model with {' or '.join(names)}"
+    raise SettingsError(f"the embedding model {model!r} must be {wanted}: {cause}")

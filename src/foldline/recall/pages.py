@@ -15,7 +15,9 @@ from foldline import tokens
 
 _LONGEST_PATTERN = 1000
 _PATTERN_SECONDS = 1.0
-_MOST_REPEATS = 20_000
+_LARGEST_COMPILED = 5000
+# Verbose mode could hide a repeat, recursion eats memory, and a reverse search would skip matches.
+_EXOTIC = re.compile(r"\(\?(?:[\w-]*[xr]|[R&]|P[>&]|[+-]?\d)")
 _CONTEXT_LINES = 2
 _CONTEXT_CHARACTERS = 400
 _RANGE = re.compile(r"L?(\d{1,12})(?:\s*(-|–|:|,|\.\.+|to)\s*(?:L?(\d{1,12})|end|\$)?)?", re.IGNORECASE)
@@ -51,10 +53,16 @@ def read_page(
     if pattern:
         return _matches_page(handle, text, pattern, start, end, budget)
     room = budget - tokens.count(_header(handle, text, len(text) - 1, len(text) - 1)) - 4
-    stop = start + max(1, len(tokens.head(text[start : min(end, start + budget * 128)], room)))
+    stop = start + max(1, fitting(text[start : min(end, start + budget * 128)], room))
     if stop < end and (newline := text.rfind("\n", (start + stop) // 2, stop)) >= 0:
         stop = newline + 1
     return f"{_header(handle, text, start, stop)}\n{text[start:stop]}"
+
+
+def fitting(text: str, budget: int) -> int:
+    """How many characters from the start fit in `budget` tokens."""
+    # The tokenizer refuses half characters. Their stand-in has the same length.
+    return len(tokens.head(text.encode(errors="replace").decode(), budget))
 
 
 def _header(handle: str, text: str, start: int, stop: int) -> str:
@@ -92,18 +100,17 @@ def _matches_page(handle: str, text: str, pattern: str, start: int, end: int, bu
         return f"[The pattern is too long. Give at most {_LONGEST_PATTERN} characters.]"
     deadline = time.monotonic() + _PATTERN_SECONDS
     room = budget - tokens.count(handle) - 30
+    reach = max(1, min(_CONTEXT_CHARACTERS, room // 4))
     blocks: list[str] = []
     onward = "no more"
     try:
-        for left, right in _excerpts(
-            text, pattern, start, end, deadline, min(_CONTEXT_CHARACTERS, room // 4)
-        ):
+        for left, right in _excerpts(text, pattern, start, end, deadline, reach):
             block = f"[line {_line_at(text, left)}, offset {left}]\n{text[left:right]}".removesuffix("\n")
             room -= tokens.count(block) + 1
             if blocks and (room < 0 or time.monotonic() > deadline):
                 onward = f"next: same pattern, offset={left}"
                 break
-            blocks.append(block if room >= 0 else tokens.head(block, budget - 30))
+            blocks.append(block if room >= 0 else block[: fitting(block, budget - 30)])
     except (TimeoutError, MemoryError):
         return "[The pattern took too long. Give a simpler one, or plain text.]"
     if not blocks:
@@ -119,18 +126,26 @@ def _excerpts(
     for reading in _readings(pattern):
         place = start
         while place < end:
-            match = reading.search(text, place, end, timeout=max(deadline - time.monotonic(), 0.05))
+            match = reading.search(text, place, end, timeout=_left(deadline))
             if match is None:
                 break
             # Lookbehind and \K can put a match outside the part that was searched.
             first = min(max(match.start(), place), end - 1)
-            last = min(max(match.end() - 1, first), first + max(reach, 0))
+            last = min(max(match.end() - 1, first), first + reach)
             before = text[max(place, first - reach) : first].split("\n")[-_CONTEXT_LINES - 1 :]
             after = text[last : min(end, last + reach)].split("\n")[: _CONTEXT_LINES + 1]
             place = min(end, last + len("\n".join(after)) + 1)
+            # A later match that the excerpt would cut in two is left whole for the next one.
+            for later in reading.finditer(text, last + 1, min(end, place + reach), timeout=_left(deadline)):
+                if last < later.start() < place < later.end():
+                    place = later.start()
             yield first - len("\n".join(before)), place
         if place > start:
             return
+
+
+def _left(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0.05)
 
 
 def _readings(pattern: str) -> Iterator["regex.Pattern[str]"]:
@@ -145,6 +160,7 @@ def _readings(pattern: str) -> Iterator["regex.Pattern[str]"]:
 
 
 def _compiles_quickly(pattern: str) -> bool:
-    # Compiling has no timeout and unrolls counted repeats, nested ones multiplying. Verbose mode could hide a count.
-    repeats = math.prod(max(int(count), 1) for count in re.findall(r"\{(\d+)", pattern))
-    return repeats <= _MOST_REPEATS and not re.search(r"\(\?[\w-]*x", pattern)
+    # Compiling has no timeout, and writes a repeated piece out once for each time that it must match.
+    size = len(pattern) + sum(int(count) for count in re.findall(r"\{(\d+)", pattern))
+    copies = math.prod(int(count or 1) + 1 for count in re.findall(r"\)(?:\+|\{(\d+))", pattern))
+    return size * copies <= _LARGEST_COMPILED and not _EXOTIC.search(pattern)

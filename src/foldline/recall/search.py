@@ -12,6 +12,7 @@ from itertools import islice
 from foldline import tokens
 from foldline.recall.hits import Hit, keep_relevant, refers_back, relevance_prompt, render
 from foldline.recall.lexical import LexicalIndex, Match
+from foldline.recall.pages import fitting
 from foldline.recall.passages import Document, Passage, cut
 from foldline.recall.semantic import Embedder, VectorCache
 from foldline.recall.terms import FILLER_WEIGHT, query_terms
@@ -21,19 +22,18 @@ __all__ = ["Hit", "Index", "keep_relevant", "refers_back", "relevance_prompt", "
 _LONGEST_QUERY = 2000
 _MOST_TRIED = 40
 
-# The relevance check: any one of these is enough.
+# The relevance check (see `Match` for the first two): any one of these is enough.
 _ENOUGH_SHARE = 0.45
-_ENOUGH_EVIDENCE = 1.5
+_ENOUGH_EVIDENCE = 1.1
 _ENOUGH_SIMILARITY = 0.4
 # Once it is passed, what scores below this share of the best is dropped.
-_CUTOFF = 0.3
+_CUTOFF = 0.2
 
 # Ranking, with the best match by words scoring 1.
-_MEANING = 0.5
+_MEANING = 0.4
 _VERBATIM = 1.0
-_NEIGHBOUR = 0.2
-_USER = 1.3
-_RECENT = 0.0
+_USER = 1.5
+_RECENT = 0.3
 
 
 class Index:
@@ -61,7 +61,7 @@ class Index:
         self.embed_more()
 
     def embed_more(self) -> bool:
-        """Embeds a few passages, and says whether any still wait. Until then they are found by their words."""
+        """Embeds a few passages, and says whether any still wait. Those are found by their words."""
         return self._vectors is not None and self._vectors.advance()
 
     def search(self, query: str, budget: int = 1500, before_step: int | None = None) -> list[Hit]:
@@ -80,13 +80,15 @@ class Index:
         if self._vectors is not None and has_subject:
             self.embed_more()
             similarities = self._vectors.similarities(query, limit, list(matches), _MOST_TRIED)
-        relevant = {number for number, match in matches.items() if _is_relevant(match)}
-        relevant |= {number for number, value in similarities.items() if value >= _ENOUGH_SIMILARITY}
-        if relevant:
-            ranked = self._ranked(query, matches, similarities, limit)
-        else:
-            ranked = self._containing(query, limit) if not weights or _is_fragment(query) else []
-        return _within(budget, [self._hit(n, has_subject and n in relevant) for n in ranked], weights)
+        similar = {number for number, value in similarities.items() if value >= _ENOUGH_SIMILARITY}
+        on_record = similar or any(map(_is_relevant, matches.values()))
+        ranked = self._ranked(query, matches, similarities, limit) if on_record else []
+        if not weights or _is_fragment(query):
+            # Words may miss it: a symbol, the middle of an id, or a name such as `time.After`.
+            shown = any(query in self._passages[number].text for number in ranked[:3])
+            ranked = ranked if shown else list(dict.fromkeys(self._containing(query, limit) + ranked))
+        strong = similar | {number for number, match in matches.items() if has_subject and _is_strong(match)}
+        return _within(budget, [self._hit(number, number in strong) for number in ranked], weights)
 
     def _ranked(
         self, query: str, matches: dict[int, Match], similarities: dict[int, float], limit: int
@@ -103,16 +105,18 @@ class Index:
         for number in matches:
             if phrase in self._passages[number].text.casefold():
                 scores[number] += _VERBATIM
-        totals = {}
-        for number, score in scores.items():
-            around = scores.get(number - 1, 0) + scores.get(number + 1, 0)
-            weight = _USER if self._passages[number].document.source == "user" else 1
-            totals[number] = (score + _NEIGHBOUR * around) * weight * (1 + _RECENT * number / limit)
-        ranked = sorted(totals, key=lambda number: (-totals[number], -number))[:_MOST_TRIED]
-        return [number for number in ranked if totals[number] >= _CUTOFF * totals[ranked[0]]]
+        for number in scores:
+            by_user = self._passages[number].document.source == "user"
+            scores[number] *= (_USER if by_user else 1) * (1 + _RECENT * number / limit)
+        ranked = sorted(scores, key=lambda number: (-scores[number], -number))[:_MOST_TRIED]
+        first = ranked[0]
+        # A question or a call brings its answer, which may share no word with it.
+        answer = [first + 1] if first + 1 < limit and _is_answered(*self._passages[first : first + 2]) else []
+        kept = [number for number in ranked if scores[number] >= _CUTOFF * scores[first]]
+        return list(dict.fromkeys([first, *answer, *kept]))
 
     def _containing(self, query: str, limit: int) -> list[int]:
-        """A plain scan, for what is not made of indexed words: a symbol, a piece of an id, "to be or not"."""
+        """The newest passages that hold `query` as it is written, found by reading them all."""
         found = (number for number in reversed(range(limit)) if query in self._passages[number].text)
         return list(islice(found, _MOST_TRIED)) if query else []
 
@@ -126,8 +130,20 @@ def _is_relevant(match: Match) -> bool:
     return match.share >= _ENOUGH_SHARE or match.evidence >= _ENOUGH_EVIDENCE
 
 
+def _is_strong(match: Match) -> bool:
+    # Asking for less here would add history to a message that only shares an everyday word or two with it.
+    return match.evidence >= (0.4 if match.share >= _ENOUGH_SHARE else 1.5)
+
+
+def _is_answered(passage: Passage, following: Passage) -> bool:
+    asker, answerer = passage.document, following.document
+    if following.offset or answerer.step > asker.step + 1 or answerer.source == asker.source:
+        return False
+    return answerer.source == asker.source.replace("call", "result", 1) or passage.text.endswith(("?", "？"))
+
+
 def _is_fragment(query: str) -> bool:
-    return len(query) >= 8 and " " not in query and not query.isalpha()
+    return len(query) >= (8 if query.isalnum() else 4) and " " not in query and not query.isalpha()
 
 
 def _within(budget: int, ranked: list[Hit], weights: dict[str, float]) -> list[Hit]:
@@ -152,4 +168,4 @@ def _shortened(hit: Hit, budget: int, weights: dict[str, float]) -> Hit:
     skipped = worth.index(max(worth))
     rest = "\n".join(lines[skipped:])
     hit = replace(hit, offset=hit.offset + len(hit.text) - len(rest), line=hit.line + skipped, text="")
-    return replace(hit, text=tokens.head(rest, budget - _cost(hit) - 2))
+    return replace(hit, text=rest[: fitting(rest, budget - _cost(hit) - 2)])

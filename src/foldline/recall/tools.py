@@ -59,6 +59,7 @@ _USAGE = {
     READ: f'Call {READ} with JSON such as {{"handle": "m12"}}, and optionally offset, lines or pattern.',
 }
 _HANDLE = re.compile(r"\bm\d+(?:\.\d+)*\b", re.IGNORECASE)
+_BLANK = re.compile(r"^(?:null|none)$", re.IGNORECASE)
 _OFFSET = re.compile(r"(-?\d{1,15})(?:\.0*)?")
 
 
@@ -73,14 +74,15 @@ def parse(name: str, arguments: str | Json) -> Search | Read | str:
     handle = given.get("handle", "")[:200].strip("[]<>(){}\"'` \n")
     if not handle:
         return _USAGE[READ]
-    offset = _OFFSET.fullmatch(given.get("offset", "").replace(",", "").strip())
-    if offset is None and given.get("offset", "").strip():
+    place, lines = (_BLANK.sub("", given.get(key, "").strip()) for key in ("offset", "lines"))
+    offset = _OFFSET.fullmatch(place.replace(",", ""))
+    if place and offset is None:
         return "The offset must be a whole number of characters, such as 0."
-    usual = _HANDLE.search(handle)
+    usual = _HANDLE.search(f"m{handle}" if handle[0].isdigit() else handle)
     return Read(
         usual[0].lower() if usual else handle,
         int(offset[1]) if offset else None,
-        given.get("lines", "").strip() or None,
+        lines or None,
         given.get("pattern") or None,
     )
 

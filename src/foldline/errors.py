@@ -3,6 +3,7 @@
 FoldlineError
 ├── SettingsError     a setting is unknown, malformed or contradicts another
 ├── InputError        a message, request or file has the wrong shape
+│   └── LimitError    or is past a limit of size or nesting
 ├── DoesNotFitError   what may never be folded is larger than the window
 ├── SummaryError      the summariser failed, or its summary was refused
 └── StoreError        the store could not be opened, read or written
@@ -19,6 +20,10 @@ class SettingsError(FoldlineError, ValueError):
 
 
 class InputError(FoldlineError, ValueError):
+    pass
+
+
+class LimitError(InputError):
     pass
 
 

@@ -22,5 +22,8 @@ def count(text: str) -> int:
 
 def head(text: str, tokens: int) -> str:
     """The longest start of `text` that takes at most `tokens`."""
+    if tokens <= 0:
+        return ""
     # No token is longer than 128 characters, so the rest need not be read.
-    return str(toktok.truncate(text[: tokens * 128], tokens, _ENCODING)[0]) if tokens > 0 else ""
+    readable = text[: tokens * 128].encode(errors="replace").decode()
+    return text[: len(toktok.truncate(readable, tokens, _ENCODING)[0])]

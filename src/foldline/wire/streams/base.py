@@ -57,6 +57,11 @@ class Relay(ABC):
         self._complete = False
         self._failed = False
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether this round's reply is complete, so that only closing events remain."""
+        return self._complete
+
     def feed(self, chunk: bytes) -> bytes:
         """The bytes that the client may have now."""
         return self._release(b"".join([self._route(event) for event in self._splitter.feed(chunk)]))

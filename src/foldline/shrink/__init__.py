@@ -1,0 +1,1 @@
+"""Cheap measures that make tool results smaller without a summary."""

@@ -1,0 +1,42 @@
+"""What a provider's refusals say about its limits."""
+
+from foldline.fold.budget import Budget
+from foldline.log.events import Called, Limited
+from foldline.wire.overflow import Overflow
+
+_SMALLEST_WINDOW = 256
+
+
+def learned(budget: Budget, call: Called, size: int, overflow: Overflow) -> Limited:
+    """`size` is the refused request's length in bytes."""
+    known, accepted = budget.limits, budget.history.meter.largest
+    window, max_bytes = known.window, known.max_bytes
+    counted = overflow.input if overflow.input and overflow.input > call.tokens else None
+    if overflow.kind == "bytes":
+        max_bytes = size * 3 // 4
+    elif overflow.limit and (overflow.kind == "input+output" or overflow.limit <= (counted or call.tokens)):
+        window = overflow.limit
+    elif overflow.limit:
+        # The request was over a limit that it is under by foldline's count, so that count is low.
+        window, counted = overflow.limit, int(overflow.limit * 1.1)
+    elif overflow.kind == "input":
+        # With no number to go by, the largest request that passed is the best guess.
+        window = min(max(accepted, call.tokens // 2), int(call.tokens * 0.95))
+    return Limited(
+        known.model,
+        max(window, _SMALLEST_WINDOW) if window else 0,
+        max_bytes,
+        known.counts_output or overflow.kind == "input+output",
+        known.truncates,
+        overflow.limit is not None,
+        (call.estimate, counted) if counted else None,
+    )
+
+
+def output_room(budget: Budget) -> int | None:
+    """The output cap to send in place of the client's, where the provider counts it against the window."""
+    cap = budget.frame.output_cap
+    if not (cap and budget.limits.counts_output):
+        return None
+    room = max(int((budget.window - budget.tokens * 1.03) * 0.95), budget.window // 32)
+    return room if room < cap[1] else None

@@ -1,0 +1,1 @@
+"""One gateway behind `wrap`, the HTTP clients and `serve`."""

@@ -1,0 +1,1 @@
+"""Replays recorded sessions and measures what each strategy costs and keeps."""

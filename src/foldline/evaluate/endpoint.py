@@ -1,0 +1,43 @@
+"""A real model that the user has named."""
+
+import os
+
+import httpx2
+
+from foldline.codec import Json, decode, encode
+from foldline.engine.replies import refusal, reply_from
+from foldline.errors import InputError, SettingsError, SummaryError
+from foldline.wire.format import Format, Reply
+
+KEY_VARIABLE = "FOLDLINE_API_KEY"
+
+
+class Endpoint:
+    def __init__(self, url: str, model: str | None, timeout: float = 600.0) -> None:
+        """`url` is a base such as http://127.0.0.1:8080, with or without /v1."""
+        if not url.startswith(("http://", "https://")):
+            raise SettingsError("the endpoint must be a base URL such as http://127.0.0.1:8080")
+        self.url = url.rstrip("/") if httpx2.URL(url).path.strip("/") else url.rstrip("/") + "/v1"
+        self.model = model
+        self._timeout = timeout
+
+    def ask(self, wire: Format, request: Json) -> Reply:
+        request = {key: value for key, value in request.items() if key not in ("stream", "stream_options")}
+        request |= {"model": self.model} if self.model else {}
+        # A provider's own variable is not read: its key must not go to whatever URL was typed.
+        key = os.environ.get(KEY_VARIABLE)
+        headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
+        if wire.name == "anthropic":
+            request.setdefault("max_tokens", 4096)
+            headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        try:
+            response = httpx2.post(
+                self.url + wire.path, content=encode(request), headers=headers, timeout=self._timeout
+            )
+            if response.status_code != 200:
+                raise refusal(
+                    response.status_code, response.content, f"the endpoint answered {response.status_code}"
+                )
+            return reply_from(wire, decode(response.content, Json))
+        except (httpx2.HTTPError, InputError) as error:
+            raise SummaryError(f"no answer from the endpoint ({type(error).__name__})") from error

@@ -93,6 +93,13 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def replace(self, **values: Any) -> "Settings":
         return _checked(msgspec.structs.asdict(self) | {"models": {}} | values)
 
+    def with_strategy(self, strategy: Strategy) -> "Settings":
+        """For every model."""
+        return self.replace(
+            strategy=strategy,
+            models={pattern: values | {"strategy": strategy} for pattern, values in self.models.items()},
+        )
+
     @property
     def has_tool_rules(self) -> bool:
         return bool(self.tools or decorated_tools)
@@ -134,15 +141,16 @@ def _from_file(config: str | os.PathLike[str] | None) -> dict[str, Any]:
 
 
 def _from_environment() -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name in Settings.__struct_fields__:
-        variable = f"FOLDLINE_{name.upper()}"
-        if text := os.environ.get(variable, "").strip():
-            try:
-                values[name] = decode(text.encode()) if name in ("tools", "models") else text
-            except InputError as error:
-                raise SettingsError(f"{variable} must be a JSON object: {error}") from None
-    return values
+    texts = {name: os.environ.get(f"FOLDLINE_{name.upper()}", "") for name in Settings.__struct_fields__}
+    return {name: value_of(name, text.strip()) for name, text in texts.items() if text.strip()}
+
+
+def value_of(name: str, text: str) -> Any:
+    """A setting as it is typed in a shell. Numbers and booleans are converted when they are checked."""
+    try:
+        return decode(text.encode()) if name in ("tools", "models") else text
+    except InputError as error:
+        raise SettingsError(f"setting {name}: expected a JSON object: {error}") from None
 
 
 def _checked(values: dict[str, Any]) -> Settings:

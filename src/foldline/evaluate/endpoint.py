@@ -18,6 +18,7 @@ class Endpoint:
         if not url.startswith(("http://", "https://")):
             raise SettingsError("the endpoint must be a base URL such as http://127.0.0.1:8080")
         self.url = url.rstrip("/") if httpx2.URL(url).path.strip("/") else url.rstrip("/") + "/v1"
+        self.shown = str(httpx2.URL(self.url).copy_with(userinfo=b"", query=None))
         self.model = model
         self._timeout = timeout
 

@@ -1,0 +1,3 @@
+from foldline.cli import main
+
+main()

@@ -46,6 +46,7 @@ class Job:
         self._ask = ask
         self._finish = finish
         self._rewrites = journal.history.rewrites
+        self._failures = journal.history.failures
         self._summariser = Summariser(material, self._ask_in_time)
         self._owner = new_id()
         self._started = time.time()
@@ -55,6 +56,13 @@ class Job:
     def start(self) -> Flow[None]:
         self._stop = yield from spawn(self._run())
         yield from spawn(self._watch())
+        # The client's next request may reach another process at once, and must find the lease taken.
+        yield from work(self._lease)
+
+    def drop(self) -> None:
+        """For when foldline is closed."""
+        self._end("cancelled", "foldline was closed")
+        self._stop()
 
     def wait(self) -> Flow[None]:
         """A waiter that goes away takes the fold with it."""
@@ -72,7 +80,8 @@ class Job:
     def _run(self) -> Flow[None]:
         try:
             while not (yield from work(self._claim)):
-                yield from sleep(0.05)
+                self._extend_deadline()  # The holder of the lease has a deadline of its own.
+                yield from sleep(_WATCH_SECONDS)
             if not self.done:
                 summary = yield from self._summariser.summarise()
                 yield from work(lambda: self._commit(summary))
@@ -102,14 +111,21 @@ class Job:
     def _ask_in_time(self, body: bytes) -> Flow[Reply]:
         if self.done or self._journal.history.rewrites != self._rewrites:
             raise Cancelled
-        self._deadline = time.monotonic() + self._budget.settings.summary_timeout
+        self._extend_deadline()
         return (yield from self._ask(body))
 
+    def _extend_deadline(self) -> None:
+        self._deadline = time.monotonic() + self._budget.settings.summary_timeout
+
     def _claim(self) -> bool:
-        """True once there is nothing to wait for: this job has the lease, or another has done the work."""
-        held = self._lease()
-        with self._journal.lock:
-            if self._journal.transact(lambda: self._journal.history.rewrites) != self._rewrites:
+        """True once there is nothing to wait for: this job has the lease, or another has made the attempt."""
+        journal = self._journal
+        with journal.lock:
+            if self.done:
+                return True
+            held = self._lease()
+            journal.record()
+            if journal.history.rewrites != self._rewrites or journal.history.failures > self._failures:
                 self._release()
         return held or self.done
 

@@ -75,6 +75,14 @@ class Journal:
         return self._saved < len(self.history.events)
 
     @property
+    def is_leased(self) -> bool:
+        """Whether a summary of this session is being written, perhaps by another process."""
+        try:
+            return self.store is not None and self._stored and self.store.is_leased(self.row.id)
+        except StoreError:
+            return False
+
+    @property
     def memory(self) -> int:
         """Roughly, in bytes. The ledger and the search index each grow with the text."""
         copies = 1 + bool(self.history.rewrites) + 3 * bool(self.searcher)
@@ -133,6 +141,7 @@ class Journal:
         self._message_bytes = 0
         self.add(*events)
         self._saved = len(events)
+        self._packed: list[bytes] = []
 
     def _catch_up(self) -> None:
         if self.store is None or not self._stored or self.unsaved:
@@ -153,7 +162,8 @@ class Journal:
         """False if the events lost to another writer's and were taken back. With `keep` they never are."""
         if self.store is None or not self.unsaved:
             return True
-        packed = [pack(event) for event in self.history.events[self._saved :]]
+        packed = self._packed  # What waits for the store is packed once, however long it waits.
+        packed += map(pack, self.history.events[self._saved + len(packed) :])
         try:
             try:
                 self.store.append(self.row, self._saved, packed, self._prefixes, new=not self._stored)
@@ -163,7 +173,7 @@ class Journal:
         except StoreError as error:
             self._report(error)
             return True
-        self._saved, self._stored, self._prefixes = len(self.history.events), True, []
+        self._saved, self._stored, self._prefixes, self._packed = len(self.history.events), True, [], []
         if self._failing:
             logger.warning("the store is back, and session %s is saved", self.row.id)
             self._failing = False

@@ -7,30 +7,26 @@ that it expects, so of two writers one gets a ConflictError and nothing of its b
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
 from foldline.errors import ConflictError, StoreError
-from foldline.store.database import Cursor, Database
+from foldline.store import schema
+from foldline.store.breaker import Breaker
+from foldline.store.database import Cursor, Database, UnavailableError
 
-FORMAT_VERSION = "1"
 _BATCH = 500
-_REST_SECONDS = 2.0
+_FORGET_BATCH = 50
+_FORGET_TRIES = 3
 
-_SCHEMA = """
-CREATE TABLE foldline_sessions (
-    id TEXT PRIMARY KEY, format TEXT NOT NULL, parent TEXT, fork BIGINT NOT NULL,
-    created DOUBLE PRECISION NOT NULL, lease_owner TEXT, lease_until DOUBLE PRECISION);
-CREATE INDEX foldline_children ON foldline_sessions (parent);
-CREATE TABLE foldline_events (
-    session TEXT NOT NULL REFERENCES foldline_sessions ON DELETE CASCADE, seq BIGINT NOT NULL,
-    time DOUBLE PRECISION NOT NULL, data {blob} NOT NULL, PRIMARY KEY (session, seq));
-CREATE TABLE foldline_prefixes (
-    digest {blob} PRIMARY KEY, session TEXT NOT NULL, length BIGINT NOT NULL, seq BIGINT NOT NULL) {keyed};
-CREATE TABLE foldline_vectors (
-    session TEXT NOT NULL REFERENCES foldline_sessions ON DELETE CASCADE, model TEXT NOT NULL,
-    passage {blob} NOT NULL, vector {blob} NOT NULL, PRIMARY KEY (session, model, passage))
+_LINEAGE = """
+WITH RECURSIVE line (id, parent, fork, upto) AS (
+    SELECT id, parent, fork, CAST(1e18 AS BIGINT) FROM foldline_sessions WHERE id = ?
+    UNION ALL
+    SELECT s.id, s.parent, s.fork, CASE WHEN line.fork < upto THEN line.fork ELSE upto END
+    FROM foldline_sessions s JOIN line ON s.id = line.parent)
+SELECT seq, data FROM line JOIN foldline_events ON session = line.id AND seq < upto
 """
 _SESSIONS = """
 SELECT id, format, parent, fork, created, COALESCE(
@@ -58,31 +54,30 @@ class Prefix(Struct, frozen=True):
 
 class Store:
     def __init__(self, database: Database) -> None:
+        """A database that is merely unavailable is opened once it is back. Any other fault is raised."""
+        self.secret = secrets.token_bytes(32)
+        """Keys the digests of tenants, so that the store holds nothing to test a credential against.
+
+        Until the database has been opened, it is a stand-in.
+        """
         self._database = database
-        self._failure: tuple[float, str] = (0.0, "")
-        with database.writing(alone=True) as cursor:
-            cursor.run(
-                "CREATE TABLE IF NOT EXISTS foldline_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
-            )
-            meta = dict(cursor.run("SELECT name, value FROM foldline_meta"))
-            if not meta:
-                for statement in _SCHEMA.format(blob=database.blob, keyed=database.keyed).split(";"):
-                    cursor.run(statement)
-                meta = {"format": FORMAT_VERSION, "secret": secrets.token_hex(32)}
-                cursor.run_many("INSERT INTO foldline_meta VALUES (?, ?)", meta.items())
-        if meta["format"] != FORMAT_VERSION:
+        self._is_open = self._has_vectors = False
+        # A locked or full database can still be read.
+        self._reads, self._writes = Breaker(self._try_reading), Breaker(self._try_writing)
+        try:
+            with suppress(UnavailableError):
+                self.check()
+        except StoreError:
             database.close()
-            raise StoreError(f"the store has format {meta['format']}, which needs a newer foldline")
-        self.secret = bytes.fromhex(meta["secret"])
-        """Keys the digests of tenants, so that the store holds nothing to test a credential against."""
+            raise
 
     def session(self, session: str) -> SessionRow | None:
-        with self._database.reading() as cursor:
+        with self._reading() as cursor:
             return _session(cursor, session)
 
     def sessions(self) -> list[SessionRow]:
         """Newest first."""
-        with self._database.reading() as cursor:
+        with self._reading() as cursor:
             return [SessionRow(*row) for row in cursor.run(_SESSIONS + "ORDER BY updated DESC")]
 
     def append(
@@ -106,21 +101,16 @@ class Store:
 
     def events(self, row: SessionRow) -> list[bytes]:
         """The whole log, with what it inherits."""
-        runs, end = [], 2**62
-        with self._database.reading() as cursor:
-            owner: SessionRow | None = row
-            while owner:
-                sql = "SELECT data FROM foldline_events WHERE session = ? AND seq < ? ORDER BY seq"
-                runs.append(cursor.run(sql, (owner.id, end)))
-                end = min(end, owner.fork)
-                owner = _session(cursor, owner.parent) if owner.parent else None
-        if end:
-            raise StoreError(f"session {row.id} lacks its first {end} events")
-        return [data for run in reversed(runs) for (data,) in run]
+        with self._reading() as cursor:
+            events = dict(cursor.run(_LINEAGE, (row.id,)))
+        try:
+            return [events[seq] for seq in range(len(events))]
+        except KeyError as error:
+            raise StoreError(f"session {row.id} lacks event {error}") from None
 
     def events_from(self, row: SessionRow, seq: int) -> list[bytes] | None:
         """What other writers have added, or None if the session was forgotten."""
-        with self._database.reading() as cursor:
+        with self._reading() as cursor:
             rows = cursor.run(
                 "SELECT data FROM foldline_sessions LEFT JOIN foldline_events ON session = id AND seq >= ? "
                 "WHERE id = ? AND created = ? ORDER BY seq",
@@ -130,7 +120,7 @@ class Store:
 
     def locate(self, digests: Sequence[bytes]) -> tuple[str, int] | None:
         """The session and length of the longest known prefix. `digests` run from long to short."""
-        with self._database.reading() as cursor:
+        with self._reading() as cursor:
             for start in range(0, len(digests), _BATCH):
                 batch = digests[start : start + _BATCH]
                 sql = f"SELECT session, length FROM foldline_prefixes WHERE digest IN ({_slots(batch)})"
@@ -140,15 +130,20 @@ class Store:
 
     def take_lease(self, session: str, owner: str, seconds: float) -> bool:
         """Takes or renews the right to write the session's next summary."""
-        now = time.time()
+        now = self._database.now
         with self._writing() as cursor:
             return bool(
                 cursor.run(
-                    "UPDATE foldline_sessions SET lease_owner = ?, lease_until = ? WHERE id = ? "
-                    "AND (lease_owner IS NULL OR lease_owner = ? OR lease_until < ?) RETURNING id",
-                    (owner, now + seconds, session, owner, now),
+                    f"UPDATE foldline_sessions SET lease_owner = ?, lease_until = {now} + ? WHERE id = ? "
+                    f"AND (lease_owner IS NULL OR lease_owner = ? OR lease_until < {now}) RETURNING id",
+                    (owner, seconds, session, owner),
                 )
             )
+
+    def is_leased(self, session: str) -> bool:
+        with self._reading() as cursor:
+            sql = "SELECT 1 FROM foldline_sessions WHERE id = ? AND lease_owner IS NOT NULL AND lease_until >"
+            return bool(cursor.run(f"{sql} {self._database.now}", (session,)))
 
     def release_lease(self, session: str, owner: str) -> None:
         with self._writing() as cursor:
@@ -156,31 +151,39 @@ class Store:
             cursor.run(sql, (session, owner))
 
     def vectors(self, session: str, model: str, passages: Sequence[bytes]) -> dict[bytes, bytes]:
-        found: dict[bytes, bytes] = {}
-        with self._database.reading() as cursor:
+        rows = []
+        with self._reading() as cursor:
+            if not (self._has_vectors or cursor.run(self._database.has_table, ("foldline_vectors",))):
+                return {}
             for start in range(0, len(passages), _BATCH):
                 batch = passages[start : start + _BATCH]
                 sql = "SELECT passage, vector FROM foldline_vectors WHERE session = ? AND model = ?"
-                found.update(cursor.run(f"{sql} AND passage IN ({_slots(batch)})", (session, model, *batch)))
-        return found
+                rows += cursor.run(f"{sql} AND passage IN ({_slots(batch)})", (session, model, *batch))
+        return {passage: self._database.from_column(vector) for passage, vector in rows}
 
     def put_vectors(self, session: str, model: str, vectors: Mapping[bytes, bytes]) -> None:
+        if not self._has_vectors:
+            self._writes.check()
+            schema.add_vectors(self._database)
+            self._has_vectors = True
+        column = self._database.to_column
         with self._writing() as cursor:
             cursor.run_many(
                 "INSERT INTO foldline_vectors VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                [(session, model, passage, vector) for passage, vector in vectors.items()],
+                [(session, model, passage, column(vector)) for passage, vector in vectors.items()],
             )
 
     def forget(self, sessions: Sequence[str]) -> None:
         """Deletes sessions from the disk. A branch that stays takes over the past that it shares."""
-        for start in range(0, len(sessions), _BATCH):
-            batch = sessions[start : start + _BATCH]
-            with self._writing(alone=True) as cursor:
-                for session in batch:
-                    if row := _session(cursor, session):
-                        _hand_down(cursor, row)
-                        cursor.run("DELETE FROM foldline_sessions WHERE id = ?", (session,))
-                cursor.run(f"DELETE FROM foldline_prefixes WHERE session IN ({_slots(batch)})", batch)
+        for start in range(0, len(sessions), _FORGET_BATCH):
+            for tries_left in reversed(range(_FORGET_TRIES)):
+                try:
+                    with self._writing(alone=True) as cursor:
+                        _delete(cursor, sessions[start : start + _FORGET_BATCH])
+                    break
+                except ConflictError:  # A branch was made meanwhile.
+                    if not tries_left:
+                        raise
         self._database.scrub()
 
     def forget_idle(self, seconds: float) -> list[str]:
@@ -192,34 +195,63 @@ class Store:
 
     def close(self) -> None:
         self._database.close()
+        self.retry_now()
 
     @property
     def failure(self) -> str | None:
-        """Why the last write failed, if it did."""
-        return self._failure[1] or None
+        """Why the last read or the last write failed, if one did."""
+        return self._reads.failure or self._writes.failure
+
+    def check(self) -> None:
+        """Raises StoreError unless the database can be read."""
+        with self._reads:
+            self._try_reading()
 
     def retry_now(self) -> None:
-        self._failure = (0.0, self._failure[1])
+        self._reads.reset()
+        self._writes.reset()
+
+    @contextmanager
+    def _reading(self) -> Iterator[Cursor]:
+        with self._reads:
+            self._open()
+            with self._database.reading() as cursor:
+                yield cursor
 
     @contextmanager
     def _writing(self, *, alone: bool = False) -> Iterator[Cursor]:
-        """After a failure, writes fail at once for a while, so that requests do not queue behind a lock."""
-        until, cause = self._failure
-        if time.monotonic() < until:
-            raise StoreError(cause)
-        try:
+        self._reads.check()
+        with self._writes:
+            self._open()
             with self._database.writing(alone=alone) as cursor:
                 yield cursor
-        except ConflictError:
-            raise
-        except StoreError as error:
-            self._failure = (time.monotonic() + _REST_SECONDS, str(error))
-            raise
-        self._failure = (0.0, "")
+
+    def _open(self) -> None:
+        if not self._is_open:
+            self.secret = schema.prepare(self._database, self.secret)
+            self._is_open = True
+
+    def _try_reading(self) -> None:
+        self._open()
+        with self._database.reading() as cursor:
+            cursor.run("SELECT 1 FROM foldline_sessions, foldline_events, foldline_prefixes WHERE 1 = 0")
+
+    def _try_writing(self) -> None:
+        with self._database.writing() as cursor:
+            for table in ("foldline_sessions", "foldline_events", "foldline_prefixes"):
+                cursor.run(f"DELETE FROM {table} WHERE 1 = 0")
 
 
 def _session(cursor: Cursor, session: str) -> SessionRow | None:
     return next((SessionRow(*row) for row in cursor.run(_SESSIONS + "WHERE id = ?", (session,))), None)
+
+
+def _delete(cursor: Cursor, sessions: Sequence[str]) -> None:
+    for session in sessions:
+        if row := _session(cursor, session):
+            _hand_down(cursor, row)
+            cursor.run("DELETE FROM foldline_sessions WHERE id = ?", (session,))
+    cursor.run(f"DELETE FROM foldline_prefixes WHERE session IN ({_slots(sessions)})", sessions)
 
 
 def _hand_down(cursor: Cursor, row: SessionRow) -> None:

@@ -99,17 +99,33 @@ def test_recordings_splice_when_their_tools_are_hidden(path, through_sdk):
 
 
 @each_format
-def test_each_event_is_released_when_it_is_complete(format):
+def test_each_event_but_the_terminal_one_is_released_when_it_is_complete(format):
     ((stream, body),) = upstream(format, Reply("Hello there", [LS], "Hmm."))
     relaying, sent, output = relay(format, HIDDEN, {}), b"", b""
-    for event in stream.split(b"\n\n")[:-1]:
+    *leading, terminal, _ = stream.split(b"\n\n")
+    for event in leading:
         sent += event + b"\n\n"
         output += relaying.feed(event + b"\n\n")
         is_preamble = event.startswith((b"event: response.created", b"event: response.in_progress"))
         assert output == (b"" if is_preamble else sent)
         assert relaying.started != is_preamble
+    assert relaying.feed(terminal + b"\n\n") == b""
     assert relaying.end_round().body == body
-    assert relaying.finish() == b""
+    assert output + relaying.finish() == stream
+
+
+def test_content_that_comes_with_a_finish_reason_is_not_held_back():
+    chunk = chat_stream({"content": "Hi"}, finish="stop")
+    relaying = relay("chat", HIDDEN, {})
+    assert [relaying.feed(chunk), relaying.feed(chunk + b"data: [DONE]\n\n")] == [chunk, chunk]
+
+
+@pytest.mark.parametrize("format", ["responses", "anthropic"])
+def test_a_gateways_done_marker_does_not_end_the_stream_between_rounds(format):
+    rounds = upstream(format, Reply("Look. ", [READ]), Reply("Found."))
+    first, last = (stream + b"data: [DONE]\n\n" for stream, _ in rounds)
+    assert b"[DONE]" not in run(format, [first, last])[0].partition(b"Found")[0]
+    assert run(format, [last])[0] == last
 
 
 SPLICES = {
@@ -157,10 +173,9 @@ def test_reasoning_that_led_only_to_hidden_calls_is_not_listed():
     assert output[0]["summary"][0]["text"] == "B"
 
 
-@pytest.mark.parametrize(("params", "round"), [({}, 1), ({"store": False}, 0)])
-def test_a_stored_response_ends_with_the_id_that_can_be_continued(params, round):
+def test_a_response_keeps_the_id_that_it_opened_with():
     streams, bodies = zip(*upstream("responses", Reply("Look.", [READ]), Reply("Found.")), strict=True)
-    assert events(run("responses", streams, params=params)[0])[-1]["response"]["id"] == bodies[round]["id"]
+    assert events(run("responses", streams)[0])[-1]["response"]["id"] == bodies[0]["id"]
 
 
 def test_an_overflow_inside_a_stream_can_be_retried_unseen():
@@ -273,4 +288,8 @@ def test_damaged_streams_never_raise_and_pass_untouched(format, seeds=range(100)
         streams = [damaged_stream(stream, chance) for stream, _ in rounds]
         run(format, streams[: chance.randint(1, 3)], seed)
         merge(format, [{key: damaged(body[key], chance) for key in body} for _, body in rounds], HIDDEN)
-        assert run(format, streams[-1:], seed)[0] == streams[-1], seed
+        output, (round,) = run(format, streams[-1:], seed)
+        if output != streams[-1]:
+            assert not round.complete, seed
+            assert output.startswith(streams[-1].rpartition(b"\n\n")[0]), seed
+            assert b"ended before the reply was complete" in output

@@ -2,6 +2,7 @@
 
 from foldline.fold.budget import Budget
 from foldline.log.events import Called, Limited
+from foldline.wire.frame import Frame
 from foldline.wire.overflow import Overflow
 
 _SMALLEST_WINDOW = 256
@@ -35,8 +36,11 @@ def learned(budget: Budget, call: Called, size: int, overflow: Overflow) -> Limi
 
 def output_room(budget: Budget) -> int | None:
     """The output cap to send in place of the client's, where the provider counts it against the window."""
-    cap = budget.frame.output_cap
-    if not (cap and budget.limits.counts_output):
-        return None
-    room = max(int((budget.window - budget.tokens * 1.03) * 0.95), budget.window // 32)
-    return room if room < cap[1] else None
+    return lowered_cap(budget.frame, budget.window, budget.tokens) if budget.limits.counts_output else None
+
+
+def lowered_cap(frame: Frame, window: int, tokens: int) -> int | None:
+    """None if the frame's own cap fits beside `tokens` of input."""
+    cap = frame.output_cap
+    room = max(int((window - tokens * 1.03) * 0.95), window // 32)
+    return room if cap and room < cap[1] else None

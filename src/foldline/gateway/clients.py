@@ -4,9 +4,10 @@ The SDKs accept httpx2 and some frameworks use httpx. The two have the same inte
 taken from the client in hand.
 """
 
+import logging
 import os
 import sys
-import threading
+import time
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import suppress
@@ -15,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from foldline.errors import InputError, StoreError
-from foldline.flow import Flow, call, drive, drive_async
+from foldline.flow import Flow, call, drive, drive_async, run_async, spawn, work
 from foldline.gateway.gateway import Gateway
 from foldline.gateway.http import Head, Request, Response, forwarded, route_of
 from foldline.settings import load_settings
@@ -26,7 +27,11 @@ if TYPE_CHECKING:
 Client = TypeVar("Client")
 Config = str | os.PathLike[str] | None
 
+logger = logging.getLogger("foldline")
+
 _MAINTAIN_SECONDS = 30.0
+# These clients send a dialect of their own, to other paths.
+_OTHER_DIALECTS = {"BaseBedrockClient": "Bedrock's invoke API", "BaseVertexClient": "Vertex's rawPredict API"}
 
 
 def wrap(client: Client, *, config: Config = None, **settings: Any) -> Client:
@@ -34,6 +39,12 @@ def wrap(client: Client, *, config: Config = None, **settings: Any) -> Client:
     sdk: Any = client
     if not hasattr(sdk, "copy") or _library_of(getattr(sdk, "_client", None)) is None:
         raise InputError(f"wrap takes an OpenAI or Anthropic client, not {type(client).__name__}")
+    for kind in type(client).__mro__:
+        if dialect := _OTHER_DIALECTS.get(kind.__name__):
+            raise InputError(
+                f"{type(client).__name__} speaks {dialect}, which foldline cannot fold in transit: "
+                "use foldline.Session"
+            )
     wrapped: Client = sdk.copy(http_client=_around(sdk._client, config, settings))
     return wrapped
 
@@ -65,22 +76,15 @@ def _around(inner: Any, config: Config, settings: dict[str, Any]) -> Any:
         raise InputError(f"expected an httpx2 or httpx client, not {type(inner).__name__}")
     if isinstance(already := getattr(inner, "_transport", None), _Transport):
         inner = already.inner  # Wrapping twice replaces the settings.
-    gateway = Gateway(load_settings(config, **settings))
     kind = library.AsyncClient if isinstance(inner, library.AsyncClient) else library.Client
-    transport = _Transport(gateway, inner, library)
-    gone = threading.Event()
-    weakref.finalize(transport, gone.set)
-    threading.Thread(target=_maintain, args=(gateway, gone), daemon=True).start()
+    transport = _Transport(Gateway(load_settings(config, **settings)), inner, library)
     shared = {name: getattr(inner, name) for name in ("base_url", "headers", "params", "cookies", "timeout")}
     return kind(transport=transport, trust_env=False, **shared)
 
 
-def _maintain(gateway: Gateway, gone: threading.Event) -> None:
-    while True:
-        with suppress(StoreError):  # Requests report it, and the next turn tries again.
-            gateway.maintain()
-        if gone.wait(_MAINTAIN_SECONDS):
-            return
+@cache
+def _warn_of_signature() -> None:
+    logger.warning("requests signed with AWS SigV4 are not folded: use an API key, or foldline.Session")
 
 
 class _Transport:
@@ -88,6 +92,9 @@ class _Transport:
         self.inner = inner
         self._gateway = gateway
         self._library = library
+        self._maintained = float("-inf")
+        # Also when a client that was never closed is collected, or the program ends.
+        self._close = weakref.finalize(self, gateway.close)
 
     def handle_request(self, request: Any) -> Any:
         if not self._is_ours(request):
@@ -106,15 +113,25 @@ class _Transport:
         return self._response(head, [x async for x in emitted] if head.body is not None else None, emitted)
 
     def _is_ours(self, request: Any) -> bool:
+        if route_of(request.method, request.url.path) is None:
+            return False
         # A signature over the body would not survive a change to it.
-        signed = request.headers.get("authorization", "").startswith("AWS4-")
-        return route_of(request.method, request.url.path) is not None and not signed
+        if signed := request.headers.get("authorization", "").startswith("AWS4-"):
+            _warn_of_signature()
+        return not signed
 
     def _flow(self, request: Any) -> Flow[None]:
         route = route_of(request.method, request.url.path)
         assert route is not None
         upstream = _Upstream(self.inner, self._library, request)
-        return self._gateway.handle(Request(route, request.headers, request.content), upstream)
+        if time.monotonic() > self._maintained + _MAINTAIN_SECONDS:
+            self._maintained = time.monotonic()
+            yield from spawn(work(self._maintain))
+        yield from self._gateway.handle(Request(route, request.headers, request.content), upstream)
+
+    def _maintain(self) -> None:
+        with suppress(StoreError):  # Requests report it, and the next turn tries again.
+            self._gateway.maintain()
 
     def _response(self, head: Head, ended: object, emitted: Any) -> Any:
         if ended is not None:
@@ -123,11 +140,11 @@ class _Transport:
         return self._library.Response(head.status, headers=head.headers, stream=stream)
 
     def close(self) -> None:
-        self._gateway.close()
+        self._close()
         self.inner.close()
 
     async def aclose(self) -> None:
-        self._gateway.close()
+        await run_async(work(self._close))
         await self.inner.aclose()
 
     def __enter__(self) -> "_Transport":
@@ -181,7 +198,8 @@ class _Upstream:
     def open(self, body: bytes | None, timeout: float | None = None) -> Flow[Response]:
         original, library = self._request, self._library
         limits = {"timeout": library.Timeout(timeout).as_dict()} if timeout else {}
-        headers = forwarded(original.headers.multi_items(), new_body=body is not None, keep=("host",))
+        keep = ("host", "accept-encoding")
+        headers = forwarded(original.headers.multi_items(), new_body=body is not None, keep=keep)
         request = library.Request(
             "POST",
             original.url,

@@ -1,39 +1,44 @@
 """Takes a client's request to the provider and the answer back. Transports only move the bytes."""
 
 import logging
+import re
 import time
-import traceback
 from collections.abc import Callable
 from functools import partial
 
-from msgspec import structs
+from msgspec import Raw, structs
 
 from foldline import tokens
+from foldline.codec import decode
 from foldline.engine.conversation import Caller, Conversation
 from foldline.engine.recaller import embedder_for
 from foldline.engine.replies import refusal, reply_from
 from foldline.errors import DoesNotFitError, InputError, LimitError, SummaryError
-from foldline.flow import Flow, work
+from foldline.flow import Flow, emit, work
+from foldline.gateway.chains import Chains, Link
 from foldline.gateway.exchange import Exchange, Report, pass_through, refuse
-from foldline.gateway.http import Request, Upstream, decompressed
-from foldline.gateway.presented import FactCache, Presented
+from foldline.gateway.faults import report_fault
+from foldline.gateway.http import Head, Request, Upstream, decompressed
+from foldline.gateway.presented import FactCache, Presented, Unseen
+from foldline.gateway.recall import HIDDEN
 from foldline.gateway.recogniser import Recogniser
 from foldline.gateway.rounds import fetch
 from foldline.gateway.tenants import account_of, scope_of
 from foldline.log.events import Limited
 from foldline.models import model_named
-from foldline.recall.tools import READ
 from foldline.settings import Settings
 from foldline.store import open_store
 from foldline.wire.format import Reply
 from foldline.wire.frame import Frame
 from foldline.wire.overflow import error_body, overflow_error
+from foldline.wire.streams import refusal_stream
 
 logger = logging.getLogger("foldline")
 
 _COMPACT_AT = 0.9
 _MOST_ACCOUNTS = 10_000
 _PRUNE_SECONDS = 3600
+_ASKS_FOR_SUMMARY = re.compile(r"summar|compact|condens|总结|摘要", re.IGNORECASE)
 
 
 class Gateway:
@@ -44,6 +49,7 @@ class Gateway:
         self.sessions = Recogniser(self.store, settings)
         self._observe = observe
         self._facts = FactCache()
+        self._chains = Chains()
         self._limits: dict[tuple[bytes, str], Limited] = {}
         self._pruned = float("-inf")
 
@@ -61,6 +67,7 @@ class Gateway:
 
     def close(self) -> None:
         self.store.retry_now()
+        self.sessions.drop_folds()
         if waiting := self.sessions.flush():
             logger.error("%d sessions could not be saved before closing", waiting)
         self.store.close()
@@ -76,54 +83,89 @@ class Gateway:
 
     def _handle(self, request: Request, upstream: Upstream, report: Report) -> Flow[None]:
         format = request.route.wire.name
-        exchange = Exchange(partial(self._converse, request, upstream), upstream, report)
+        link = partial(self._link, request)
+        exchange = Exchange(partial(self._converse, request, upstream), upstream, report, link)
         try:
             yield from exchange.prepare()
         except DoesNotFitError as error:
-            logger.warning("%s", error)
-            yield from refuse(400, overflow_error(format, error.tokens, error.window), report)
+            yield from self._overflow(request, upstream, report, error)
         except LimitError as error:
             yield from refuse(413, error_body(format, 413, f"foldline: {error}"), report)
+        except Unseen:
+            yield from pass_through(upstream, report, (yield from work(lambda: self._continued(request))))
         except InputError as error:
             # The provider knows best what to say about a request that foldline cannot read.
             logger.info("a request passes through untouched (%s)", type(error).__name__)
             yield from pass_through(upstream, report)
-        except Exception as error:  # A fault in foldline must not stop the agent.
-            logger.error("foldline failed with %s, so the request goes out as it came", _origin(error))
+        except Exception as error:
+            report_fault(error, "the request goes out as it came")
             yield from pass_through(upstream, report)
         else:
             yield from exchange.run()
             self._remember(request, exchange.conversation)
+
+    def _overflow(
+        self, request: Request, upstream: Upstream, report: Report, error: DoesNotFitError
+    ) -> Flow[None]:
+        if request.route.side:  # A text that is too large to send can still be counted.
+            yield from pass_through(upstream, report)
+            return
+        logger.warning("%s", error)
+        body = overflow_error(report.format, error.tokens, error.window)
+        if report.format == "responses" and (yield from work(lambda: self._streams(request))):
+            report.status = 400
+            yield from emit(Head(200, [("content-type", "text/event-stream")], refusal_stream(body)))
+        else:
+            yield from refuse(400, body, report)
+
+    def _streams(self, request: Request) -> bool:
+        return bool(decode(decode(self._body(request), dict[str, Raw]).get("stream", b"null")))
+
+    def _link(self, request: Request, link: Link) -> None:
+        self._chains.add(self._scope(request), link)
+
+    def _continued(self, request: Request) -> bytes | None:
+        try:
+            return self._chains.continued(self._scope(request), self._body(request))
+        except InputError:
+            return None
+
+    def _scope(self, request: Request) -> bytes:
+        return scope_of(self.store.secret, request.route.wire.name, request.headers, self.settings.tenant)
+
+    def _body(self, request: Request) -> bytes:
+        return decompressed(request, self.settings.max_body_bytes)
 
     def _converse(self, request: Request, upstream: Upstream) -> Flow[Conversation]:
         return work(lambda: self._conversation(request, upstream))
 
     def _conversation(self, request: Request, upstream: Upstream) -> Conversation:
         wire, secret = request.route.wire, self.store.secret
-        body = decompressed(request, self.settings.max_body_bytes)
-        scope = scope_of(secret, wire.name, request.headers, self.settings.tenant)
-        presented = Presented(wire, body, scope, self._facts)
+        body = self._body(request)
+        presented = Presented(wire, body, self._scope(request), self._facts)
         frame = presented.frame
         settings = self.settings.for_model(frame.model)
         side = request.route.side or presented.asks_compaction
-        if len(body) > _COMPACT_AT * settings.max_body_bytes and not side and not _is_compacting(request):
+        nears_limit = len(body) > _COMPACT_AT * settings.max_body_bytes
+        if nears_limit and not side and not _is_compacting(request, presented):
             # Told that it overflows, the client compacts its own history before that outgrows the limit.
-            raise DoesNotFitError(len(body) // 4, settings.window or model_named(frame.model).window)
+            window = settings.window or model_named(frame.model).window
+            raise DoesNotFitError(max(len(body) // 4, window + 1), window)
+        has_tools = frame.has_tools
+        recall = settings.recall and has_tools and _takes_recall_tools(frame)
         found = self.sessions.recognise(presented, settings.tool_output, stored=not side)
         journal = found.journal
         known = self._limits and self._limits.get((account_of(secret, request.headers), frame.model))
         if known and journal.history.limits.model != frame.model:
             journal.record(known)
-        opens_itself = b'"%s"' % READ.encode() in frame.fields.get("tools", b"")
-        recall = settings.recall and frame.has_tools and frame.get("n") in (None, 1)
         if side:
             settings = settings.replace(payback=False, trigger=1.0, target=0.9, keep=None)
         caller = Caller(
             frame=frame,
             ask=None if side else partial(_ask, upstream, frame, settings),
-            handles=recall and not opens_itself,
-            adds_tools=recall and not opens_itself,
-            adds_passages=settings.recall and not frame.has_tools and not side,
+            handles=recall,
+            adds_tools=recall,
+            adds_passages=settings.recall and not has_tools and not side,
             marks=presented.marks,
             cached=wire.name != "anthropic" or bool(presented.marks) or "cache_control" in frame.fields,
             length=len(presented),
@@ -149,21 +191,18 @@ def _ask(upstream: Upstream, frame: Frame, settings: Settings, body: bytes) -> F
     return reply_from(frame.wire, outcome.reply)
 
 
-def _is_compacting(request: Request) -> bool:
+def _takes_recall_tools(frame: Frame) -> bool:
+    """Not beside tools of the same name, past the API's number of tools, or with several replies at once."""
+    names, most = frame.tool_names, frame.wire.most_tools
+    fits = most is None or not most - len(HIDDEN) < len(names) <= most
+    return fits and HIDDEN.isdisjoint(names) and frame.get("n") in (None, 1)
+
+
+def _is_compacting(request: Request, presented: Presented) -> bool:
     """The client's own compaction must get through, or it could never shrink."""
     hints = (
         request.headers.get(name, "") for name in ("x-claude-code-request-class", "x-codex-turn-metadata")
     )
-    return any("compaction" in hint for hint in hints) or _asks_for_summary(request.body[-20_000:])
-
-
-def _asks_for_summary(tail: bytes) -> bool:
-    return any(
-        phrase in tail.lower() for phrase in (b"summary of the conversation", b"checkpoint compaction")
+    return any("compaction" in hint for hint in hints) or bool(
+        _ASKS_FOR_SUMMARY.search(presented.newest_words)
     )
-
-
-def _origin(error: Exception) -> str:
-    """Where an error came from, without its message, which may quote the conversation."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} at {place.filename}:{place.lineno}"

@@ -94,6 +94,12 @@ class Presented:
             found.append(running.digest()[:_KEY_BYTES])
         return found
 
+    @property
+    def newest_words(self) -> str:
+        """The text of the last message, if that is the user's."""
+        reading = self.wire.read(self._items(len(self)))
+        return reading.text if reading.role in ("user", "result") else ""
+
     def piece(self, number: int, tool_output: str | None) -> Piece:
         items, raw = self._items(number), self._raw(number)
         if number in self.marks:

@@ -73,6 +73,12 @@ class Recogniser:
             journal.record()
         return sum(journal.unsaved for journal in waiting)
 
+    def drop_folds(self) -> None:
+        with self._lock:
+            jobs = [held.journal.job for held in self._held.values()]
+        for job in filter(None, jobs):
+            job.drop()
+
     def _locate(self, presented: Presented) -> tuple[Journal, int] | None:
         """The session that shares the longest prefix, and that prefix's length."""
         for start in dict.fromkeys((max(1, len(presented) - _USUAL_ARRIVALS), 1)):
@@ -149,6 +155,9 @@ class Recogniser:
             own_calls = sum(call.time > parent.row.created for call in history.calls[-2:])
         self._extend(journal, shared, presented, tool_output)
         restless = parent.row.parent is not None and own_calls < 2 and len(presented) > len(starts)
+        if restless and stored and not parent.unsaved:
+            with self._lock:  # Such a client leaves a session behind on every call.
+                self._drop(parent.row.id)
         return Recognised(journal, shared if restless else None)
 
     def _hold(self, journal: Journal, head: bytes) -> None:

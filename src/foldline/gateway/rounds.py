@@ -19,12 +19,10 @@ class Outcome(Struct, frozen=True):
     """The whole body, or of a stream the error that came in place of content."""
     reply: Json | None
     streamed: bool = False
-    last: bytes = b""
-    """The end of a stream, kept back until the reply is on record."""
 
 
 def relay_for(frame: Frame, hidden: frozenset[str]) -> Relay:
-    return relay(frame.wire.name, hidden, {key: frame.get(key) for key in ("store", "stream_options")})
+    return relay(frame.wire.name, hidden, {"stream_options": frame.get("stream_options")})
 
 
 def trip(
@@ -44,18 +42,16 @@ def trip(
             return Outcome(
                 response.status, response.headers, raw, _reply_in(raw) if response.status == 200 else None
             )
-        last = b""
-        while chunk := (yield from response.read()):
-            released = stream.feed(chunk)
-            # A client may hang up on the terminal event, and its next request must find this reply.
-            if stream.has_ended:
-                last += released
-            elif released:
-                yield from forward(response.headers, released)
+        try:
+            while chunk := (yield from response.read()):
+                if released := stream.feed(chunk):
+                    yield from forward(response.headers, released)
+        except upstream.errors:
+            if not stream.is_complete:
+                raise
         ended = stream.end_round()
-        return Outcome(
-            200, response.headers, ended.error or b"", ended.body if ended.complete else None, True, last
-        )
+        reply = ended.body if ended.complete else None
+        return Outcome(200, response.headers, ended.error or b"", reply, streamed=True)
     finally:
         yield from response.close()
 

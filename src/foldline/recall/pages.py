@@ -61,8 +61,7 @@ def read_page(
 
 def fitting(text: str, budget: int) -> int:
     """How many characters from the start fit in `budget` tokens."""
-    # The tokenizer refuses half characters. Their stand-in has the same length.
-    return len(tokens.head(text.encode(errors="replace").decode(), budget))
+    return len(tokens.head(text, budget))
 
 
 def _header(handle: str, text: str, start: int, stop: int) -> str:

@@ -36,5 +36,5 @@ def load_embedder(model: str = DEFAULT_MODEL) -> Embedder:
     try:
         from foldline.recall.onnx import OnnxEmbedder
     except ImportError as error:
-        raise SettingsError(f"embeddings need `pip install 'foldline[semantic]'` ({error})") from None
+        raise SettingsError(f"embeddings need foldline's `semantic` extra ({error})") from None
     return OnnxEmbedder(model)

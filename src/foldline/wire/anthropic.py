@@ -6,7 +6,7 @@ from typing import Any
 
 from foldline.codec import Json
 from foldline.errors import InputError
-from foldline.wire.format import Answer, Format, Reply, Usage, number, without
+from foldline.wire.format import Answer, Format, Reply, Usage, is_hosted, number, without
 from foldline.wire.parts import (
     Part,
     Reading,
@@ -14,6 +14,7 @@ from foldline.wire.parts import (
     as_text,
     block_part,
     content_parts,
+    is_text,
     objects,
     result_parts,
     sealed_tokens,
@@ -25,7 +26,6 @@ _THINKING = ("thinking", "redacted_thinking")
 _UNBOUND_MODEL = re.compile(r"claude-(3|(opus|sonnet|haiku)-(4|5(?![-.]\d\b)))")
 _ADAPTIVE_MODEL = re.compile(r"fable|mythos|(opus|sonnet|haiku)-([5-9]|4[-.][6-9]\b)")
 _LEAST_THINKING = 1024
-_HOSTED_TOOL = re.compile(r"web_|code_execution|mcp_|tool_search")
 
 
 class Anthropic(Format):
@@ -92,9 +92,16 @@ class Anthropic(Format):
         choice = params.get("tool_choice")
         forced = isinstance(choice, dict) and choice.get("type") in ("any", "tool")
         tools = objects(params.get("tools"), "tools")
-        if forced or any(_HOSTED_TOOL.match(as_text(tool.get("type"))) for tool in tools):
+        if forced or params.get("mcp_servers") or any(map(is_hosted, tools)):
             params["tool_choice"] = {"type": "none"}
         return params
+
+    def wants_json(self, get: Callable[[str], Any]) -> bool:
+        config = get("output_config")
+        return bool(get("output_format") or (isinstance(config, dict) and config.get("format")))
+
+    def without_text(self, body: Json) -> Json:
+        return body | {"content": [block for block in body["content"] if not is_text(block)]}
 
     def hides_history(self, get: Callable[[str], Any]) -> bool:
         return bool(get("thread"))

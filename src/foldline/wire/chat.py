@@ -1,11 +1,12 @@
 """OpenAI Chat Completions and the providers that copy it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from foldline.codec import Json
 from foldline.errors import InputError
-from foldline.wire.format import Answer, Format, Reply, Usage, number, without
+from foldline.wire.format import Answer, Format, Reply, Usage, is_hosted, number, without
 from foldline.wire.parts import Part, Reading, Role, as_text, content_parts, objects, result_parts
 
 _ROLES: dict[str, Role] = {
@@ -18,12 +19,20 @@ _ROLES: dict[str, Role] = {
 }
 _OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d")
 _MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
+_SPOILERS = (
+    *("response_format", "stop", "n", "stream", "stream_options", "function_call", "prediction"),
+    *("modalities", "audio", "logit_bias"),
+    # Compatible servers have their own ways to force a shape, or to search the web.
+    *("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice"),
+    *("guided_grammar", "web_search_options", "search_parameters", "enable_search", "plugins"),
+)
 
 
 class Chat(Format):
     name = "chat"
     path = "/chat/completions"
     output_keys = ("max_completion_tokens", "max_tokens")
+    most_tools = 128
 
     def _read(self, item: Json) -> Reading:
         role = _ROLES.get(as_text(item.get("role")))
@@ -76,15 +85,22 @@ class Chat(Format):
         return {"type": "function", "function": function}
 
     def for_summary(self, params: Json) -> Json:
-        params = without(
-            params, "response_format", "stop", "n", "stream", "stream_options", "function_call", "prediction"
-        )
+        params = without(params, *_SPOILERS)
+        tools = objects(params.get("tools"), "tools")
         # Some servers leave the tools out of the prompt under "none", which loses the cache.
-        if params.get("tools") and _OPENAI_MODEL.match(as_text(params.get("model"))):
+        if tools and (_OPENAI_MODEL.match(as_text(params.get("model"))) or any(map(is_hosted, tools))):
             params["tool_choice"] = "none"
         elif params.get("tool_choice") not in (None, "auto", "none"):
             params["tool_choice"] = "auto"
         return params
+
+    def wants_json(self, get: Callable[[str], Any]) -> bool:
+        shape = get("response_format")
+        return isinstance(shape, dict) and shape.get("type") != "text"
+
+    def without_text(self, body: Json) -> Json:
+        choices = [choice | {"message": choice["message"] | {"content": None}} for choice in body["choices"]]
+        return body | {"choices": choices}
 
     def needs_bridge(self, model: str, last_role: str) -> bool:
         return last_role == "result" and bool(_MISTRAL_MODEL.search(model))

@@ -1,5 +1,6 @@
 """The questions that the engine asks of a wire format, with the answers that the formats share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -8,7 +9,12 @@ from msgspec import Struct
 
 from foldline.codec import Json
 from foldline.errors import InputError
-from foldline.wire.parts import Part, Reading, is_text
+from foldline.wire.parts import Part, Reading, as_text, is_text
+
+_HOSTED_TOOL = re.compile(
+    r"web_|code_(execution|interpreter)|mcp|advisor|image_generation|builtin_|openrouter:"
+    r"|(tool|file|browser|google|x)_search"
+)
 
 
 class Usage(Struct, frozen=True, array_like=True):
@@ -48,6 +54,7 @@ class Format(ABC):
     history_key: ClassVar[str] = "messages"
     output_keys: ClassVar[tuple[str, ...]] = ("max_tokens",)
     text_type: ClassVar[str] = "text"
+    most_tools: ClassVar[int | None] = None
     leads_with_instructions: ClassVar[bool] = True
     """Whether the system prompt travels as the first items of the history."""
 
@@ -73,6 +80,14 @@ class Format(ABC):
     @abstractmethod
     def for_summary(self, params: Json) -> Json:
         """The parameters without what would spoil a summary. The rest stays, for the cache."""
+
+    @abstractmethod
+    def wants_json(self, get: Callable[[str], Any]) -> bool:
+        """Whether the reply's text must be one JSON value."""
+
+    @abstractmethod
+    def without_text(self, body: Json) -> Json:
+        """A reply's body with only its reasoning and calls."""
 
     def text_of(self, reply: Reply) -> str:
         return "\n".join(filter(None, (self.read([item]).text for item in reply.items)))
@@ -143,7 +158,12 @@ class Format(ABC):
 def number(source: Any, *path: str) -> int:
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
-    return source if isinstance(source, int) else 0
+    return source if isinstance(source, int) and 0 <= source < 1 << 40 else 0
+
+
+def is_hosted(tool: Json) -> bool:
+    """Whether a tool's definition has the provider run it."""
+    return bool(_HOSTED_TOOL.match(as_text(tool.get("type"))))
 
 
 def without(source: Json, *keys: str) -> Json:

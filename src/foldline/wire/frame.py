@@ -9,8 +9,8 @@ from typing import Any
 
 from foldline import tokens
 from foldline.codec import Json, decode, encode
-from foldline.wire.format import Format
-from foldline.wire.parts import as_text
+from foldline.wire.format import Format, is_hosted
+from foldline.wire.parts import as_text, objects
 
 _PROMPT_FIELDS = ("system", "instructions", "tools", "functions", "response_format", "output_config", "text")
 _SECRET_KEYS = ("authorization", "authorization_token", "headers", "api_key")
@@ -38,7 +38,7 @@ class Frame:
 
     def with_tools(self, tools: bytes) -> "Frame":
         """With more tools, given as encoded objects joined by commas, after the client's own."""
-        own = self.fields["tools"].strip()[1:-1] + b"," if self._lists_tools else b""
+        own = self.fields["tools"].strip()[1:-1] + b"," if self.tool_names else b""
         return self.updated({"tools": b"[" + own + tools + b"]"})
 
     def body(self, messages: Iterable[bytes]) -> bytes:
@@ -66,12 +66,13 @@ class Frame:
 
     @property
     def has_tools(self) -> bool:
-        return self._lists_tools or any(b'"additional_tools"' in item for item in self.lead)
+        """Of the client's own: those that the provider runs do not count."""
+        return any(self.tool_names) or any(_adds_tools(item) for item in self.lead)
 
     @property
-    def _lists_tools(self) -> bool:
-        tools = self.fields.get("tools", b"").lstrip()
-        return tools.startswith(b"[") and b"{" in tools
+    def tool_names(self) -> tuple[str, ...]:
+        """One for each entry of `tools`, empty for those that the provider runs."""
+        return _tool_names(self.fields.get("tools", b"[]"))
 
 
 def without_secrets(key: str, value: bytes) -> bytes:
@@ -85,6 +86,20 @@ def without_secrets(key: str, value: bytes) -> bytes:
         if isinstance(server, dict):
             server.update({name: "[removed]" for name in _SECRET_KEYS if name in server})
     return encode(servers)
+
+
+@lru_cache(maxsize=256)
+def _tool_names(tools: bytes) -> tuple[str, ...]:
+    return tuple("" if is_hosted(tool) else _name_of(tool) for tool in objects(decode(tools), "tools"))
+
+
+def _name_of(tool: Json) -> str:
+    inner = tool.get(as_text(tool.get("type")))
+    return as_text((inner if isinstance(inner, dict) else tool).get("name") or tool.get("type") or "tool")
+
+
+def _adds_tools(item: bytes) -> bool:
+    return b'"additional_tools"' in item and decode(item).get("type") == "additional_tools"
 
 
 @lru_cache(maxsize=256)

@@ -33,6 +33,7 @@ class Responses(Format):
     history_key = "input"
     output_keys = ("max_output_tokens",)
     text_type = "input_text"
+    most_tools = 128
 
     def _read(self, item: Json) -> Reading:
         kind = as_text(item.get("type") or "message")
@@ -119,9 +120,18 @@ class Responses(Format):
         params = without(params, "context_management") | {"store": False}
         if isinstance(params.get("text"), dict):
             params["text"] = without(params["text"], "format")
-        if params.get("tools") or "tool_choice" in params:
+        if params.get("tools") or params.get("prompt") or "tool_choice" in params:
             params["tool_choice"] = "none"
         return params
+
+    def wants_json(self, get: Callable[[str], Any]) -> bool:
+        text = get("text")
+        shape = text.get("format") if isinstance(text, dict) else None
+        return isinstance(shape, dict) and shape.get("type") != "text"
+
+    def without_text(self, body: Json) -> Json:
+        output = [item for item in body["output"] if item.get("type") != "message"]
+        return without(body, "output_text") | {"output": output}
 
     def replayable(self, items: list[Json], stored: bool) -> list[Json]:
         lost = [item for item in items if self.is_bare_reasoning(item) and not item.get("encrypted_content")]

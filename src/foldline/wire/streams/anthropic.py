@@ -76,6 +76,8 @@ class AnthropicRelay(Relay):
                 return b"" if repeated else event.raw
             case "message_delta":
                 self._endings.append(json)
+                # Some servers send no message_stop.
+                self._complete = self._complete or bool(as_object(json.get("delta")).get("stop_reason"))
                 return b"" if self._spliced else event.raw
             case "message_stop":
                 self._complete = True

@@ -2,7 +2,8 @@
 
 A reply is *spliced* from the moment that a call is hidden, or a second upstream stream continues what the
 first began. Until then events pass byte for byte. After that they are renumbered, and the closing events
-wait for `finish`, because another round may follow.
+wait for `finish`, because another round may follow. The terminal event always waits for `finish`: a client
+may hang up on it, and its next request must find this reply on record.
 """
 
 from abc import ABC, abstractmethod
@@ -40,6 +41,8 @@ class Relay(ABC):
     def __init__(self, hidden: frozenset[str], request: Json) -> None:
         self.started = False
         """Whether any bytes have been released."""
+        self.shown_id = ""
+        """The id under which the client knows the reply, where it may refer to it later."""
         self._hidden = hidden
         self._request = request
         self._earlier: list[Json] = []
@@ -52,19 +55,26 @@ class Relay(ABC):
         self._splitter = Splitter()
         self._round: Round | None = None
         self._errors: list[Event] = []  # An early error and all that followed it.
-        self._tail = b""
+        self._tail = b""  # The terminal event and all that followed it.
         self._has_content = False
         self._complete = False
         self._failed = False
 
     @property
-    def has_ended(self) -> bool:
-        """Whether this round's reply is complete, so that only closing events remain."""
+    def is_complete(self) -> bool:
+        """Whether all of this round's reply has come."""
         return self._complete
 
     def feed(self, chunk: bytes) -> bytes:
         """The bytes that the client may have now."""
-        return self._release(b"".join([self._route(event) for event in self._splitter.feed(chunk)]))
+        released = []
+        for event in self._splitter.feed(chunk):
+            shown = self._route(event)
+            if self._tail or (self._closed and not self._failed):
+                self._tail += shown
+            else:
+                released.append(shown)
+        return self._release(b"".join(released))
 
     def end_round(self) -> Round:
         if self._round is None:
@@ -87,7 +97,7 @@ class Relay(ABC):
         last = self.end_round()
         if self._errors:
             rest = self._waiting() + b"".join([self._error(event) for event in self._errors]) + self._tail
-        elif not self._spliced or self._closed:
+        elif self._closed or (last.complete and not self._spliced):
             rest = self._waiting() + self._tail
         elif last.complete and last.body is not None:
             rest = self._waiting() + self._tail + self._closing([*self._earlier, last.body])
@@ -115,17 +125,26 @@ class Relay(ABC):
         if is_error:
             self._closed = True
             return self._waiting() + self._error(event)
+        if event.data.startswith(b"[DONE]"):
+            return self._done(event)
         return self._translate(event)
 
     def _read_tail(self) -> None:
         """Some servers leave out the last blank line. Anything else here is half an event."""
         event = self._splitter.rest()
         if event.json or event.data == b"[DONE]":
-            self._tail = self._route(event)
+            self._tail += self._route(event)
             if self._tail and self._spliced and not self._tail.endswith(b"\n\n"):
                 self._tail += b"\n\n"
         elif not self._spliced and not any(name.encode() in event.raw for name in self._hidden):
-            self._tail = event.raw
+            self._tail += event.raw
+
+    def _done(self, event: Event) -> bytes:
+        """Gateways end every API's stream with [DONE], and clients stop reading at it."""
+        if self._spliced:
+            return b""
+        self._closed = True
+        return self._waiting() + event.raw
 
     def _is_error(self, json: Json) -> bool:
         return json.get("type") == "error" or bool(json.get("error"))

@@ -64,13 +64,12 @@ class ChatRelay(Relay):
     def _is_error(self, json: Json) -> bool:
         return json.get("object") == "error" or super()._is_error(json)
 
+    def _done(self, event: Event) -> bytes:
+        self._complete = True
+        return self._waiting() + super()._done(event)
+
     def _translate(self, event: Event) -> bytes:
         json = event.json
-        if event.data.startswith(b"[DONE]"):
-            waiting = self._waiting()
-            self._complete = True
-            self._closed = self._closed or not self._spliced
-            return waiting if self._spliced else waiting + event.raw
         if "choices" not in json and "usage" not in json:
             if not self._queue:
                 return event.raw

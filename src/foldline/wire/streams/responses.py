@@ -30,6 +30,13 @@ def _visible(items: list[Json], hidden: frozenset[str]) -> list[Json]:
     return kept + reasoning
 
 
+def _without_tools(response: Json, hidden: frozenset[str]) -> Json:
+    """A response echoes the request's tools. It is the same object if none of them is hidden."""
+    tools = as_objects(response.get("tools"))
+    shown = [tool for tool in tools if as_text(tool.get("name")) not in hidden]
+    return response if len(shown) == len(tools) else response | {"tools": shown}
+
+
 class ResponsesRelay(Relay):
     def __init__(self, hidden: frozenset[str], request: Json) -> None:
         super().__init__(hidden, request)
@@ -42,7 +49,7 @@ class ResponsesRelay(Relay):
         self._preamble: list[Event] = []
         self._response: Json | None = None
         self._terminal: Event | None = None
-        self._done: list[Json] = []
+        self._finished: list[Json] = []
         # By output index and by id, as some servers give only one. None marks a hidden item.
         self._shown: dict[int | str, int | None] = {}
 
@@ -67,7 +74,7 @@ class ResponsesRelay(Relay):
         known = next((key for key in keys if key in self._shown), None)
         self._has_content = self._has_content or bool(item or keys)
         if kind == "response.output_item.done" and item:
-            self._done.append(item)
+            self._finished.append(item)
         if _is_hidden(item, self._hidden):
             self._spliced = True
             self._shown.update(dict.fromkeys(keys))
@@ -98,13 +105,18 @@ class ResponsesRelay(Relay):
             number = self._sequence.assign(number, self._spliced)
             if self._spliced:
                 json = json | {"sequence_number": number}
+        if response := as_object(json.get("response")):
+            shown = _without_tools(response, self._hidden)
+            json = json if shown is response else json | {"response": shown}
         return event.raw if json is event.json else event.replaced(json)
 
     def _waiting(self) -> bytes:
         if not self._preamble:
             return b""
         events, self._preamble = self._preamble, []
-        self._opened, self._opening = True, as_object(events[0].json.get("response"))
+        self._opened = True
+        self._opening = _without_tools(as_object(events[0].json.get("response")), self._hidden)
+        self.shown_id = as_text(self._opening.get("id"))
         return b"".join([self._numbered(event, event.json) for event in events])
 
     def _error(self, event: Event) -> bytes:
@@ -115,33 +127,36 @@ class ResponsesRelay(Relay):
         return self._numbered(event, json)
 
     def _first_id(self) -> Json:
-        return {"id": self._opening["id"]} if "id" in self._opening else {}
+        """The SDKs refuse a stream whose id changes."""
+        return {"id": self.shown_id} if self.shown_id else {}
 
     def _body(self) -> Json | None:
         if self._response is None:
             return None
         # The terminal event may list nothing, and its encrypted reasoning is not the one to send back.
-        reasoning = {as_text(item.get("id")): item for item in self._done if item.get("encrypted_content")}
+        reasoning = {
+            as_text(item.get("id")): item for item in self._finished if item.get("encrypted_content")
+        }
         reasoning.pop("", None)
         listed = [reasoning.get(as_text(i.get("id")), i) for i in as_objects(self._response.get("output"))]
-        return self._response | {"output": listed if len(listed) >= len(self._done) else self._done}
+        return self._response | {"output": listed if len(listed) >= len(self._finished) else self._finished}
 
     def _closing(self, bodies: list[Json]) -> bytes:
         assert self._terminal is not None
-        response = self.merge(bodies, self._hidden)
-        # Only the last round's stored response can be continued with previous_response_id.
-        if self._request.get("store") is False:
-            response = response | self._first_id()
+        response = self.merge(bodies, self._hidden) | self._first_id()
         closing = self._numbered(self._terminal, self._terminal.json | {"response": response})
         return closing if closing.endswith((b"\n\n", b"\r\n\r\n")) else closing + b"\n\n"
 
     def _failure(self, message: str) -> bytes:
+        return self.failure("server_error", "server_error", message)
+
+    def failure(self, kind: str, code: str, message: str) -> bytes:
         # The SDKs raise on an `error` event with an error object; Codex reads only `response.failed`.
         opening = self._waiting()
-        error = {"code": "server_error", "message": message}
+        error = {"code": code, "message": message}
         response = {"object": "response", **self._opening, "status": "failed", "error": error, "output": []}
         events: list[Json] = [
-            {"type": "error", **error, "param": None, "error": {"type": "server_error", **error}},
+            {"type": "error", **error, "param": None, "error": {"type": kind, **error}},
             {"type": "response.failed", "response": response},
         ]
         return opening + b"".join(
@@ -154,10 +169,8 @@ class ResponsesRelay(Relay):
         rounds = [as_objects(body.get("output")) for body in bodies]
         output = [item for items in rounds for item in _visible(items, hidden)]
         if len(bodies) == 1 and len(output) == len(rounds[0]):
-            return bodies[0]
-        merged = bodies[-1] | {"output": output}
-        if tools := as_objects(merged.get("tools")):
-            merged["tools"] = [tool for tool in tools if as_text(tool.get("name")) not in hidden]
+            return _without_tools(bodies[0], hidden)
+        merged = _without_tools(bodies[-1], hidden) | {"output": output}
         if "output_text" in merged:
             merged["output_text"] = "".join(as_text(body.get("output_text")) for body in bodies)
         if usage := total_usage(bodies, "output_tokens"):

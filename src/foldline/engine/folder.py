@@ -75,7 +75,12 @@ class Folder:
         """Rewrites by code where that is enough. Otherwise returns a job to start, if `summarise` allows."""
         history = self._journal.history
         planner = self._planner(trigger)
-        if self._commit(planner, planner.without_model()) or not planner.is_worth_folding:
+        by_code = planner.without_model()
+        # A trim would waste the summary that another worker is paying for.
+        if by_code and not self._journal.is_leased:
+            self._commit(planner, by_code)
+            return None
+        if not planner.is_worth_folding:
             return None
         if self._ask is None:
             if self._settings.strategy != "mask" or trigger == "manual":

@@ -8,11 +8,12 @@ from foldline.log.events import Limited
 from foldline.log.history import History
 from foldline.models import Model, model_named
 from foldline.settings import Settings, in_tokens
+from foldline.shrink.results import SpillLimits
 from foldline.wire.frame import Frame
 
 SUMMARY_TOKENS = 1200
 _DEFAULT_OUTPUT = 16_384
-_KEEP_TOKENS = 10_000
+_KEEP_TOKENS = 5_000
 _BYTES_PER_TOKEN = 6
 
 
@@ -40,9 +41,13 @@ class Budget:
     def _usable_count(self) -> int:
         separate = not (self.settings.window or self.limits.window) and self.model.output_is_separate
         asked = self.frame.output_cap[1] if self.frame.output_cap else _DEFAULT_OUTPUT
-        # Some reserve always stays, for the error in the count.
-        reserve = max(0 if separate else min(asked, self.window // 8), self.window // 32)
-        return min(self.window - reserve, self.max_bytes // _BYTES_PER_TOKEN)
+        ceiling = self.window - self.window // 32  # The rest is for the error in the count.
+        usable = min(ceiling, self.window - (0 if separate else min(asked, self.window // 8)))
+        # The output's reserve gives way before the live request or the user's earlier words do.
+        live = self.history.meter.count(self.frame.tokens + self.history.request_tokens)
+        if live < ceiling:
+            usable = max(usable, min(ceiling, live + self.window // 8))
+        return min(usable, self.max_bytes // _BYTES_PER_TOKEN)
 
     @cached_property
     def usable(self) -> int:
@@ -65,8 +70,11 @@ class Budget:
         return target if target < self.trigger else self.trigger // 2
 
     @property
-    def spill(self) -> int:
-        return max(100, min(self.settings.spill, (self.usable - self.frame.tokens) // 6))
+    def spill(self) -> SpillLimits:
+        room, setting = self.usable - self.frame.tokens, self.settings.spill
+        result = max(100, min(setting, room // 6))
+        half = max(2 * result, room // 2)
+        return SpillLimits(result, min(2 * setting, half), min(4 * setting, half))
 
     def shares(self, protected: int) -> "Shares":
         return Shares(self, protected)
@@ -81,15 +89,17 @@ class Shares:
         self.room = max(0, budget.usable - self.fixed)
         # Long instructions can fill the target by themselves; the work still needs a share.
         allowance = max(budget.target - self.fixed, int(self.room * min(0.35, budget.target / budget.usable)))
-        self.checkpoint = min(settings.checkpoint_tokens, int(allowance * 0.7))
+        # Beside a huge live request, the user's earlier words come before room to work.
+        least = min(budget.usable // 10, int(self.room * 0.85))
+        self.checkpoint = min(settings.checkpoint_tokens, max(int(allowance * 0.8), least))
         if settings.strategy == "sliding":
             self.keep = allowance
         elif settings.keep is not None:
             self.keep = min(int(in_tokens(settings.keep, budget.usable)), int(allowance * 0.9))
             self.checkpoint = min(settings.checkpoint_tokens, max(allowance - self.keep, allowance // 4))
         else:
-            self.keep = min(_KEEP_TOKENS, allowance - self.checkpoint)
+            self.keep = min(_KEEP_TOKENS, max(0, allowance - self.checkpoint))
         self.allowance = allowance
         self.index = min(settings.index_tokens, self.checkpoint)
-        self.summary = max(100, min(2 * SUMMARY_TOKENS, self.checkpoint // 3))
+        self.summary = max(100, min(2 * SUMMARY_TOKENS, self.checkpoint // 4))
         self.least_gain = min(self.room // 5, 8_000, max(1, (budget.trigger - budget.target) // 2))

@@ -53,10 +53,11 @@ class Writer:
             self._ledger = Ledger()  # After an undo it must not know more than the checkpoint may.
         room = cap - _FRAME_TOKENS - tokens.count(pins)
         while True:
-            fitted = _fitted(summary, room // 3)
+            fitted = _fitted(summary, room // 4)
             left = room - tokens.count(fitted)
             bulk = min(_BULK_TOKENS, left // 4) if index else left
-            words = self._words.quote(history, upto, whole, left * 4 // 5 if index else left, bulk, handles)
+            for_index = max(0, left - _BULK_TOKENS) // 3 if index else 0
+            words = self._words.quote(history, upto, whole, left - for_index, bulk, handles)
             listing = ""
             if (index_room := min(index, left - tokens.count(words))) > 50:
                 self._ledger.catch_up(history, upto)

@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from foldline.log.history import History
-from foldline.log.sections import Section, arguments_of, sections_of
+from foldline.log.sections import Section, arguments_of, paths_in, sections_of
 
 _WORD = re.compile(r"https?://[^\s\"'<>)\]\\`]{4,200}|[\w./~@-]{6,}", re.ASCII)
 _TELLTALE = re.compile(r"[\d_/]|\w\.\w|[a-z][A-Z]", re.ASCII)
 _LONGEST = 200
 _MOST_IDENTIFIERS = 40_000
-_PATH_ARGUMENT = re.compile(r"(?:file_?|notebook_|target_)?(?:path|file|filename)$", re.IGNORECASE)
 _COMMAND_ARGUMENTS = ("command", "cmd", "keystrokes", "query", "url", "pattern", "input")
 _WRITING = re.compile(r"write|edit|replace|create|patch|insert|delete|update", re.IGNORECASE)
 _PATCHED_FILE = re.compile(r"\*\*\* (?:Add|Update|Delete) File: ([^\s\\]+)")
@@ -91,7 +90,7 @@ class Ledger:
 
     def _action(self, number: int, section: Section, arguments: dict[str, str]) -> Action:
         tool = section.part.name
-        paths = [value for key, value in arguments.items() if _PATH_ARGUMENT.match(key) and "\n" not in value]
+        paths = paths_in(arguments)
         patched = _PATCHED_FILE.findall(section.part.text)
         command = next((arguments[key] for key in _COMMAND_ARGUMENTS if arguments.get(key)), "")
         if patched or (paths and " " not in command and "pattern" not in arguments):

@@ -6,9 +6,9 @@ from foldline.log.history import History
 from foldline.models import Model
 
 _INSTRUCTION_TOKENS = 400
-_REFETCHES_PER_FOLD = 1.0
+_REFETCHES_PER_FOLD = 2.0
 _REFETCH_OUTPUT, _REFETCH_RESULT, _REFETCH_CALLS_CARRIED = 150, 2000, 10
-_LONGEST_BACKOFF = 256
+_LONGEST_BACKOFF = 512
 
 
 def due(budget: Budget, *, cached: bool) -> Trigger | None:
@@ -37,9 +37,9 @@ def cache_is_cold(budget: Budget, now: float) -> bool:
 
 
 def backing_off(history: History) -> bool:
-    """After each failed summary, twice as many calls go by before the next try."""
-    wait = min(4 << min(history.failures, 16), _LONGEST_BACKOFF)
-    return history.failures > 0 and len(history.calls) < history.failed_at_call + wait
+    """After each failed summary, twice as many messages go by before the next try."""
+    wait = min(8 << min(history.failures, 16), _LONGEST_BACKOFF)
+    return history.failures > 0 and len(history.messages) < history.failed_at + wait
 
 
 def _has_paid_back(budget: Budget, cached: bool) -> bool:

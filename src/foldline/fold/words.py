@@ -34,7 +34,7 @@ _SOFT_RULE = re.compile(
     r"|请|应该|需要|希望|注意|不",
     re.IGNORECASE,
 )
-_PERSONAL = re.compile(r"\b(?:I|[Ww]e|[Yy]ou|my|our|[Pp]lease)\b|^\W*(?:Do not|Don|Never|No\b)|[我你请]")
+_PERSONAL = re.compile(r"\b(?:I|[Ww]e|[Yy]ou|my|our|[Pp]lease)\b|^\W*(?:Do not|Don|Never|No[,.!])|[我你请]")
 _PASTED = re.compile(r"[{}=<>|\t\[\]]|::|\d\d:\d\d|^\s*(?://|#|\*|at )")
 
 

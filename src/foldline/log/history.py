@@ -33,6 +33,8 @@ class History:
         self.messages: list[e.Message] = []
         self.opening = 0
         """How many messages the first request has: all before the first reply to the user."""
+        self.request_tokens = 0
+        """The size of the user's latest message."""
         self.restated: dict[int, Piece] = {}
         self.spellings: list[bytes] = []
         self.frame = Frame(wire, {})
@@ -54,7 +56,7 @@ class History:
         self.carried: list[int] = []
         """The size of each request since the last rewrite."""
         self.failures = 0
-        self.failed_at_call = 0
+        self.failed_at = 0
         self._earlier: list[_Earlier] = []
         self._rewritten_since_call = self._user_spoke = False
         for event in events:
@@ -121,7 +123,7 @@ class History:
                     self.meter.anchor(*event.measured)
             case e.Attempt(outcome="failed"):
                 self.failures += 1
-                self.failed_at_call = len(self.calls)
+                self.failed_at = len(self.messages)
             case e.Attempt(outcome="fold"):
                 self.failures = 0
 
@@ -131,6 +133,8 @@ class History:
         ):
             self.opening += 1
             self._user_spoke |= message.piece.role == "user"
+        if message.piece.role == "user":
+            self.request_tokens = message.piece.tokens
         self.messages.append(message)
         self.spellings.append(message.spelling)
         self.view.append(Entry(len(self.messages), message.piece))

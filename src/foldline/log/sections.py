@@ -11,6 +11,9 @@ from foldline.wire.parts import Part
 
 _HANDLE = re.compile(r"m(\d{1,12})(?:\.(\d{1,6}))?")
 _LOOK_BACK = 500
+_PATH_ARGUMENT = re.compile(r"(?:file_?|notebook_|target_|absolute_)?(?:path|file|filename)$", re.IGNORECASE)
+_PRINTED_FILE = re.compile(r"\b(?:cat|nl|sed -n)\s(?:[^|;&>\n]{0,80}?\s)?([\w~./-]+\.\w+)")
+_SOURCE_FILE = re.compile(r"\.(?!(?:log|out|txt|csv|tsv|jsonl?|ndjson|xml|lock)$)\w{1,6}$", re.IGNORECASE)
 
 
 class Section(Struct, frozen=True):
@@ -27,6 +30,13 @@ class Section(Struct, frozen=True):
     @property
     def text(self) -> str:
         return arguments_text(self.part.text) if self.part.kind == "call" else self.part.text
+
+    @property
+    def is_source_file(self) -> bool:
+        """A result that shows a file which the agent may go on to edit, as opposed to a log or data."""
+        arguments = arguments_of(self.call.text) if self.call else {}
+        printed = _PRINTED_FILE.findall(" ".join(arguments.values())[:2000])
+        return any(_SOURCE_FILE.search(path) for path in (*paths_in(arguments), *printed))
 
 
 def sections_of(history: History, number: int) -> list[Section]:
@@ -62,6 +72,10 @@ def arguments_of(text: str) -> dict[str, str]:
     if not isinstance(value, dict):
         return {"input": text}
     return {key: "\n".join(_leaves(inner)) for key, inner in value.items()}
+
+
+def paths_in(arguments: dict[str, str]) -> list[str]:
+    return [value for key, value in arguments.items() if _PATH_ARGUMENT.match(key) and "\n" not in value]
 
 
 def arguments_text(text: str) -> str:

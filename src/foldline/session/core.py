@@ -86,6 +86,8 @@ class SessionCore:
     def close(self) -> None:
         """A summary that is still being written is dropped."""
         self._store.retry_now()
+        if self._journal.job:
+            self._journal.job.drop()
         with self._journal.lock:
             self._journal.record()
             self._journal.store = None

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec import Struct
+
 from foldline import tokens
 from foldline.log.events import Edits
 from foldline.log.history import History
@@ -15,9 +17,16 @@ from foldline.shrink.preview import preview
 from foldline.shrink.reshape import reshape
 from foldline.wire.parts import Part
 
-_JOINT_BUDGET = 2.0
 _PREVIEW_SHARE = 0.5
 _SMALLEST_RESHAPED = 100
+
+
+class SpillLimits(Struct, frozen=True):
+    result: int
+    source_file: int
+    """An agent reads a source file in order to quote it, so a preview of one is soon fetched again."""
+    step: int
+    """For a step with a large source file. Any other may take twice `result`."""
 
 
 class Shrinker:
@@ -26,12 +35,14 @@ class Shrinker:
         self._settings = settings
         self._handles = handles
 
-    def spill(self, arrivals: Sequence[Entry], limit: int, extracts: Mapping[str, str]) -> Edits:
+    def spill(self, arrivals: Sequence[Entry], limits: SpillLimits, extracts: Mapping[str, str]) -> Edits:
         """`extracts` holds what a model took out of results, by handle."""
         edits: Edits = {}
         for step in steps_of(arrivals):
             results = [entry for entry in step if entry.piece.role == "result"]
-            if self._may_change(results, limit) and (texts := self._first_forms(results, limit, extracts)):
+            if self._may_change(results, limits.result) and (
+                texts := self._first_forms(results, limits, extracts)
+            ):
                 edits |= edit(self._history, results, _by_handle(texts))
         return edits
 
@@ -88,24 +99,28 @@ class Shrinker:
         )
 
     def _first_forms(
-        self, results: Sequence[Entry], limit: int, extracts: Mapping[str, str]
+        self, results: Sequence[Entry], limits: SpillLimits, extracts: Mapping[str, str]
     ) -> dict[str, str]:
         sections = [
             section
             for section in self._results(results)
             if not self._is_exempt(section) and not section.tool.endswith((READ, SEARCH))
         ]
-        forms = [self._reshaped(section, limit, extracts) for section in sections]
+        forms = [self._reshaped(section, limits.result, extracts) for section in sections]
         sizes = tokens.count_each(forms)
-        share = fair_share(
-            [s if s <= limit else int(limit * _PREVIEW_SHARE) for s in sizes], limit * _JOINT_BUDGET
-        )
+        wanted = [
+            size
+            if size <= limits.result or (size <= limits.source_file and section.is_source_file)
+            else int(limits.result * _PREVIEW_SHARE)
+            for section, size in zip(sections, sizes, strict=True)
+        ]
+        has_source = max(wanted, default=0) > limits.result
+        share = fair_share(wanted, limits.step if has_source else 2 * limits.result)
         texts = {}
-        for section, form, size in zip(sections, forms, sizes, strict=True):
-            original = form is section.part.text
-            if size > min(limit, share):
-                budget = int(min(limit * _PREVIEW_SHARE, share))
-                form = preview(form, budget, self._handle(section), original=original)
+        for section, form, size, budget in zip(sections, forms, sizes, wanted, strict=True):
+            if size > min(budget, share):
+                original = form is section.part.text
+                form = preview(form, int(min(budget, share)), self._handle(section), original=original)
             if form is not section.part.text:
                 texts[section.handle] = form
         return texts

@@ -1,5 +1,6 @@
 """`foldline serve`."""
 
+import logging
 from typing import Annotated
 
 from typer import Option
@@ -18,15 +19,16 @@ def serve(
     window: Window = None,
     store: StoreLocation = None,
     host: Annotated[str | None, Option(help="127.0.0.1 by default. Any other needs FOLDLINE_TOKEN.")] = None,
+    quiet: Annotated[bool, Option("--quiet", help="Log only warnings and errors.")] = False,
     assignments: Assignments = None,
     config: Config = None,
 ) -> None:
     """Run a proxy that folds the history of any agent that calls through it."""
-    from foldline.cli.output import say, show_warnings
-    from foldline.gateway import server
+    from foldline.cli.output import say
+    from foldline.gateway import logs, server
 
-    show_warnings()
     settings = settings_from(
         config, assignments, port=port, upstream=upstream, window=window, store=store, host=host
     )
-    server.serve(settings, lambda url: say(f"export OPENAI_BASE_URL={url}/v1 ANTHROPIC_BASE_URL={url}"))
+    with logs.json_lines(logging.WARNING if quiet else logging.INFO):
+        server.serve(settings, lambda url: say(f"export OPENAI_BASE_URL={url}/v1 ANTHROPIC_BASE_URL={url}"))

@@ -1,6 +1,7 @@
 """Runs the proxy on a socket until it is told to stop."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -11,7 +12,11 @@ from foldline.errors import SettingsError
 from foldline.gateway.proxy import Proxy
 from foldline.settings import Settings
 
+logger = logging.getLogger("foldline")
+
 _DRAIN_SECONDS = 60.0
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _READ_BUFFER = 1 << 20
 
 
@@ -26,7 +31,7 @@ async def listening(proxy: Proxy) -> AsyncIterator[str]:
         access_log=None,
         read_bufsize=_READ_BUFFER,
     )
-    runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS)
+    runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS / 2)  # aiohttp waits for it twice.
     async with proxy:
         await runner.setup()
         try:
@@ -36,8 +41,8 @@ async def listening(proxy: Proxy) -> AsyncIterator[str]:
                 raise SettingsError(
                     f"cannot listen on {settings.host}:{settings.port}: {error.strerror}"
                 ) from None
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            yield f"http://{host}:{runner.addresses[0][1]}"
+            host = _ANY_ADDRESS.get(settings.host, settings.host)
+            yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
         finally:
             await runner.cleanup()
 
@@ -47,13 +52,16 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     proxy.gateway.warm_up()
 
     async def main() -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in _STOP_SIGNALS:
             with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels this task instead.
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+                loop.add_signal_handler(number, stop.set)
         async with listening(proxy) as url:
             announce(url)
             await stop.wait()
+            for number in _STOP_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            logger.info("stopping once the requests in flight have ended; a second signal stops at once")
 
     try:
         import uvloop

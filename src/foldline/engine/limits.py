@@ -6,6 +6,8 @@ from foldline.wire.frame import Frame
 from foldline.wire.overflow import Overflow
 
 _SMALLEST_WINDOW = 256
+# One error moves the count by no more than this, so that a wild number cannot empty the view.
+_MOST_CORRECTION = 4
 
 
 def learned(budget: Budget, call: Called, size: int, overflow: Overflow) -> Limited:
@@ -30,7 +32,7 @@ def learned(budget: Budget, call: Called, size: int, overflow: Overflow) -> Limi
         known.counts_output or overflow.kind == "input+output",
         known.truncates,
         overflow.limit is not None,
-        (call.estimate, counted) if counted else None,
+        (call.estimate, min(counted, call.tokens * _MOST_CORRECTION)) if counted else None,
     )
 
 

@@ -62,11 +62,12 @@ class Gateway:
         """Saves what waited for the store, and forgets sessions past their age."""
         self.sessions.flush()
         if self.settings.retention_days and time.monotonic() > self._pruned + _PRUNE_SECONDS:
-            self._pruned = time.monotonic()
             self.store.forget_idle(self.settings.retention_days * 86_400)
+            self._pruned = time.monotonic()
 
     def close(self) -> None:
         self.store.retry_now()
+        self.sessions.drop_folds()
         self.sessions.drop_folds()
         if waiting := self.sessions.flush():
             logger.error("%d sessions could not be saved before closing", waiting)

@@ -102,8 +102,8 @@ def relayed(headers: Iterable[tuple[str, str]]) -> Headers:
 
 
 def is_stream(response: Response, asked: bool) -> bool:
-    kind = next((value for name, value in response.headers if name.lower() == "content-type"), None)
-    return response.status == 200 and ("event-stream" in kind if kind else asked)
+    kind = next((value for name, value in response.headers if name.lower() == "content-type"), "")
+    return response.status == 200 and ("event-stream" in kind or (asked and "json" not in kind))
 
 
 def read_all(response: Response, limit: int) -> Flow[bytes]:

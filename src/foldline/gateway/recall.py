@@ -19,9 +19,11 @@ from foldline.log.view import Entry, View
 from foldline.recall.tools import TOOLS
 from foldline.wire.format import Answer, Format, Reply
 from foldline.wire.frame import Frame
+from foldline.wire.marks import Mark
 from foldline.wire.parts import Part
 
 HIDDEN = frozenset(tool.name for tool in TOOLS)
+_ROUND = -1  # The number of an entry that is no message of the client's.
 _LEAST_PAGE = 150
 _NO_MORE = "[No more history can be fetched for this reply. Go on with what you have.]"
 _UNAVAILABLE = "[The history could not be read. Go on with what you have.]"
@@ -50,7 +52,7 @@ class RecallRounds:
         cap = lowered_cap(frame, call.window, call.tokens) if history.limits.counts_output else None
         if cap and frame.output_cap:
             frame = _changed(frame, wire.for_output_cap(frame.get, frame.output_cap[0], cap))
-        call = structs.replace(call, recall=not self._exhausted, overrides={})
+        call = structs.replace(call, recall=not self._exhausted, marks=_advanced(call.marks), overrides={})
         return request_body(frame, view.entries, call)
 
     def as_sent(self, outgoing: Outgoing) -> Outgoing:
@@ -81,7 +83,7 @@ class RecallRounds:
         for call in own:
             if "arguments" in call.holder and not _is_json(call.text):
                 call.holder["arguments"] = "{}"  # Some servers refuse a history with broken arguments.
-        self._entries += [Entry(-1, make_piece(wire, [item])) for item in items]
+        self._entries += [Entry(_ROUND, make_piece(wire, [item])) for item in items]
         if not own:
             return False
         self.count += 1
@@ -99,7 +101,7 @@ class RecallRounds:
         if len(own) < len(calls) or self._exhausted or reply.cut_off or answered:
             self.pending = results
             return False
-        self._entries += [Entry(-1, piece) for piece in results]
+        self._entries += [Entry(_ROUND, piece) for piece in results]
         self._exhausted = refused
         return True
 
@@ -128,6 +130,14 @@ def _calls(wire: Format, items: list[Json]) -> list[Part]:
 
 def _own(calls: list[Part]) -> list[Part]:
     return [call for call in calls if call.name in HIDDEN]
+
+
+def _advanced(marks: dict[int, list[Mark]]) -> dict[int, list[Mark]]:
+    """The client's last cache marker moves on to the newest answer, so that no round is paid for twice."""
+    if not marks or marks[max(marks)][-1].key != "cache_control":
+        return marks
+    *stay, last = marks[max(marks)]
+    return marks | {max(marks): stay, _ROUND: [Mark(-1, last.key, last.value)]}
 
 
 def _changed(frame: Frame, params: Json) -> Frame:

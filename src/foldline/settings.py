@@ -17,8 +17,8 @@ from foldline.errors import InputError, SettingsError
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(gt=0)]
-Amount = Annotated[float, Meta(gt=0)]
-Ratio = Annotated[float, Meta(ge=0)]
+Amount = Annotated[float, Meta(gt=0, lt=1e12)]
+Ratio = Annotated[float, Meta(ge=0, le=1000)]
 Strategy = Literal["hybrid", "sliding", "mask", "summary"]
 
 _MEGABYTE = 1024 * 1024
@@ -108,6 +108,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.tools.get(tool) or decorated_tools.get(tool) or _NO_RULE
 
 
+_FOR_ALL_MODELS = Settings.__struct_fields__[Settings.__struct_fields__.index("models") :]
 _NO_RULE = ToolRule()
 decorated_tools: dict[str, ToolRule] = {}
 """Rules given with the `foldline.tool` decorator. Settings outrank them."""
@@ -122,6 +123,8 @@ def load_settings(config: str | os.PathLike[str] | None = None, **arguments: Any
     settings = _checked(_from_file(config) | _from_environment() | given)
     for pattern, values in settings.models.items():
         try:
+            for name in sorted(values.keys() & _FOR_ALL_MODELS):
+                raise SettingsError(f"{name} is a setting that cannot differ by model")
             settings.replace(**values)
         except SettingsError as error:
             raise SettingsError(f'models."{pattern}": {error}') from None

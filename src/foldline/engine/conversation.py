@@ -205,7 +205,7 @@ class Conversation:
             if not folder.running:
                 # In a tool loop the fold starts after the reply, when this request is in the cache.
                 starts = may_wait and (
-                    waits or (bool(history.calls) and not history.wants_tools and not urgent)
+                    waits or (bool(history.carried) and not history.wants_tools and not urgent)
                 )
                 job = folder.reduce(trigger, summarise=starts, shared=self._shared)
             if may_wait and waits and (job or folder.running):
@@ -267,7 +267,8 @@ class Conversation:
         folder = self._folder
         if folder.running or not self._in_background or not (trigger := folder.due(folder.budget())):
             return None
-        return folder.reduce(trigger, summarise=True, shared=self._shared)
+        # A view that no request has carried yet is in no cache.
+        return folder.reduce(trigger, summarise=bool(self.journal.history.carried), shared=self._shared)
 
     def _note_truncation(self, usage: Usage) -> None:
         window = max(usage.input, self.journal.history.meter.largest)
@@ -334,10 +335,12 @@ class Conversation:
 
 
 def _turn_lacks_reasoning(entries: list[Entry]) -> bool:
-    opening = None
+    """The user's words end a turn, unless they follow a result: the provider joins the two."""
+    opening, spoke = None, False
     for entry in reversed(entries):
-        if entry.piece.role == "user":
-            break
         if entry.piece.role == "assistant":
+            if spoke:
+                break
             opening = entry
+        spoke = not entry.piece.answers and (spoke or entry.piece.role in ("user", "result"))
     return opening is not None and not opening.piece.has_reasoning

@@ -105,13 +105,18 @@ def _render(pins: str, words: str, summary: str, index: str, handles: bool) -> s
 
 
 def _fitted(summary: str, budget: int) -> str:
-    """The longest sections lose their ends first, and every heading stays."""
-    if tokens.count(summary) <= budget:
-        return summary
-    sections = [section.partition("\n") for section in re.split(r"\n(?=## )", summary)]
-    budget -= sum(tokens.count(heading) + 4 for heading, _, _ in sections)
-    if budget <= 0:
-        return ""
-    share = int(min(fair_share(tokens.count_each([body for _, _, body in sections]), budget), budget))
-    bodies = ((heading, body, tokens.head(body, share)) for heading, _, body in sections)
-    return "\n".join(f"{heading}\n{head}{'' if head == body else ' […]'}" for heading, body, head in bodies)
+    """A repeated section is merged with the first. Then the longest lose their ends, and headings stay."""
+    merged: dict[str, str] = {}
+    for section in re.split(r"\n(?=## )", summary):
+        heading, _, body = section.partition("\n")
+        earlier = merged.get(heading, "").splitlines()
+        merged[heading] = "\n".join([*earlier, *(line for line in body.splitlines() if line not in earlier)])
+    whole = "\n".join(f"{heading}\n{body}" for heading, body in merged.items()).strip()
+    if tokens.count(whole) <= budget:
+        return whole
+    spare = budget - sum(tokens.count(heading) + 4 for heading in merged)
+    if spare <= 0:
+        return tokens.head(whole, budget)
+    share = int(min(fair_share(tokens.count_each(list(merged.values())), spare), spare))
+    heads = ((heading, body, tokens.head(body, share)) for heading, body in merged.items())
+    return "\n".join(f"{heading}\n{head}{'' if head == body else ' […]'}" for heading, body, head in heads)

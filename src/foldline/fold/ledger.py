@@ -15,6 +15,7 @@ _MOST_IDENTIFIERS = 40_000
 _COMMAND_ARGUMENTS = ("command", "cmd", "keystrokes", "query", "url", "pattern", "input")
 _WRITING = re.compile(r"write|edit|replace|create|patch|insert|delete|update", re.IGNORECASE)
 _PATCHED_FILE = re.compile(r"\*\*\* (?:Add|Update|Delete) File: ([^\s\\]+)")
+_CHUNK_ID = re.compile(r"\AChunk ID: \w+")
 _EXIT_CODE = re.compile(r"(?:exit(?:ed with)?[ _]code|returncode)\W{0,4}(\d+)", re.IGNORECASE)
 _TROUBLE = re.compile(
     r"^\W*(?:error|fatal|traceback|fail(?:ed)?)\b|\b[1-9]\d* failed", re.IGNORECASE | re.MULTILINE
@@ -81,7 +82,7 @@ class Ledger:
             if not action.changed:
                 action.handle = section.handle
             action.outcome = _outcome(part.text, bool(part.holder.get("is_error")))
-            self._sight(part.text, action, number)
+            self._sight(_CHUNK_ID.sub("", part.text, 1), action, number)
         elif part.kind == "text":
             for sighting in self._sight(
                 part.text, Action(number, section.handle, section.source, ""), number

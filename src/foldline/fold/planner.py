@@ -127,12 +127,12 @@ class Planner:
     def material(self, focus: str | None, prompt: str | None, shared: int) -> Material:
         """The summariser is shown no message after number `shared`, unless the span needs it."""
         history, budget, settings = self._history, self._budget, self._settings
-        size = self._shares.summary
-        instruction = summary_instruction(size, prompt or settings.summary_prompt, focus)
         window = settings.summary_window or budget.window
         if settings.summary_model and not settings.summary_window:
             window = min(window, model_named(settings.summary_model).window)
         window = history.meter.estimate_for(window)
+        size = min(self._shares.summary, window // 8)
+        instruction = summary_instruction(size, prompt or settings.summary_prompt, focus)
         room = window - budget.frame.tokens - tokens.count(instruction) - size
         last_call = history.calls[-1] if history.calls else None
         return Material(

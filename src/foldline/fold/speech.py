@@ -8,7 +8,7 @@ from foldline.wire.parts import Part
 
 _STANDING = re.compile(
     r"""\s*(?:\#*\s*(?:contents\ of\ )?\S{0,200}\b(?:AGENTS|CLAUDE|GEMINI)\.md\b
-        (?:\ instructions[^\n]*|:?\ *(?=\n))
+        (?:\ instructions[^\n]*|:\ *(?=\n)|\ *(?=\n(?![\w./-]+\n)))
       | <(?:user_instructions|instructions|environment_context|project_instructions)>)""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -74,6 +74,11 @@ class Summariser:
             again = f"An earlier try was not usable: {error}. Be brief.\n\n{material.instruction}"
             return (yield from self._attempt(again, extend))
 
+    @property
+    def _size(self) -> int:
+        """The window may have turned out smaller than it was when the summary was planned."""
+        return min(self._material.size, self._window // 8)
+
     def _attempt(self, instruction: str, extend: bool) -> Flow[str]:
         material = self._material
         replaces = sum(entry.piece.tokens for entry in material.hidden) + tokens.count(material.earlier)
@@ -84,7 +89,7 @@ class Summariser:
             for part in (yield from work(lambda: self._parts(instruction))):
                 earlier = f"<foldline-summary>\n{defused(summary)}\n</foldline-summary>\n" if summary else ""
                 text = f"{earlier}<foldline-record>\n{part}\n</foldline-record>\n\n{instruction}"
-                body = lone_request(material.frame, material.model, text, material.size, self._window)
+                body = lone_request(material.frame, material.model, text, self._size, self._window)
                 summary = yield from self._one(body, instruction, replaces)
         return (yield from work(lambda: verified(summary, material.record)))
 
@@ -117,7 +122,7 @@ class Summariser:
 
     def _parts(self, instruction: str) -> list[str]:
         material = self._material
-        room = int(self._window * 0.9) - tokens.count(instruction) - 3 * material.size
+        room = int(self._window * 0.9) - tokens.count(instruction) - 3 * self._size
         if room < 200:
             raise SummaryError("the summariser's window is too small for the instruction")
         parts: list[list[str]] = [[]]

@@ -18,7 +18,7 @@ from foldline.errors import InputError, SummaryError
 from foldline.flow import Flow, call, work
 from foldline.fold.budget import Budget
 from foldline.fold.summary import Ask
-from foldline.log.events import Answered, Attempt, Event, Message
+from foldline.log.events import Answered, Attempt, Event, Framed, Message
 from foldline.log.requests import at_each_call, last_request
 from foldline.recall.search import render
 from foldline.recall.tools import READ, TOOLS, Read
@@ -60,6 +60,8 @@ class SessionCore:
             self._store.close()
             raise InputError(f"session {name!r} is in the {stored.row.format} format, not {format}")
         self._journal = stored or Journal.create(self._store, wire.name, name)
+        if name and not stored:
+            self._journal.record(Framed({}))  # Others who open this name must find the same session.
         self._summariser = summariser
         self._decoded: dict[bytes, list[Json]] = {}
         self._frame = self._journal.history.frame

@@ -17,9 +17,11 @@ _MARKER_TOKENS = 30
 def preview(text: str, budget: int, handle: str | None, *, errors: bool = True, original: bool = True) -> str:
     """`text` in about `budget` tokens. With `original`, gaps give line numbers that the handle can open."""
     budget = max(0, budget - _MARKER_TOKENS)
-    head_end = _head_end(text, int(budget * 0.6))
-    tail_start = max(head_end, _tail_start(text, int(budget * 0.25)))
-    found = _error_lines(text, head_end, tail_start, int(budget * 0.15)) if errors else []
+    # A log inside a JSON string has its line ends escaped. The copy keeps every position.
+    lined = text.replace("\\n", " \n") if text.count("\\n") > 8 * (text.count("\n") + 1) else text
+    head_end = _head_end(lined, int(budget * 0.6))
+    tail_start = max(head_end, _tail_start(lined, int(budget * 0.25)))
+    found = _error_lines(lined, head_end, tail_start, int(budget * 0.15)) if errors else []
     shown = [text[:head_end]]
     position, line = head_end, text.count("\n", 0, head_end) + 1
     for start, end in [*found, (tail_start, len(text))]:

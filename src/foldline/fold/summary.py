@@ -121,7 +121,6 @@ class Summariser:
         return Frame.of(wire, params, frame.lead).body(messages)
 
     def _parts(self, instruction: str) -> list[str]:
-        material = self._material
         room = int(self._window * 0.9) - tokens.count(instruction) - 3 * self._size
         if room < 200:
             raise SummaryError("the summariser's window is too small for the instruction")

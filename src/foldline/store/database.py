@@ -43,7 +43,7 @@ class Database(Protocol):
 
     def from_column(self, value: Any) -> bytes: ...
 
-    def scrub(self) -> None:
-        """Gives up the space of deleted rows."""
+    def scrub(self, *, thorough: bool) -> None:
+        """Gives up the space of deleted rows and, if `thorough`, what traces of them it can."""
 
     def close(self) -> None: ...

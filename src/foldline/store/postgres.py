@@ -116,7 +116,7 @@ class PostgresDatabase:
         numbers = struct.unpack_from(f">{len(value) // 4 - 1}f", value, 4) if value else ()
         return array("f", numbers).tobytes()
 
-    def scrub(self) -> None:
+    def scrub(self, *, thorough: bool) -> None:
         with self._connection(_CHORE_SECONDS) as connection:
             connection.execute("VACUUM (SKIP_LOCKED, TRUNCATE false) foldline_events, foldline_prefixes")
 

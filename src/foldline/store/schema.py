@@ -24,6 +24,11 @@ CREATE TABLE foldline_vectors (
 """
 
 
+def exists(database: Database) -> bool:
+    with database.reading() as cursor:
+        return bool(_meta(database, cursor))
+
+
 def prepare(database: Database, secret: bytes) -> bytes:
     """Returns the store's secret. A new store gets its tables, and `secret` for its own."""
     with database.reading() as cursor:

@@ -4,8 +4,9 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -45,10 +46,10 @@ class SqliteDatabase:
         self._connection.executemany(sql, rows)
 
     def reading(self) -> AbstractContextManager[Self]:
-        return self._transaction("BEGIN", "PRAGMA schema_version")
+        return self._transaction(self._begin_reading)
 
     def writing(self, *, alone: bool = False) -> AbstractContextManager[Self]:
-        return self._transaction("BEGIN IMMEDIATE")
+        return self._transaction(self._begin_writing)
 
     def vector_type(self, cursor: Cursor) -> str:
         return self.blob
@@ -59,28 +60,36 @@ class SqliteDatabase:
     def from_column(self, value: Any) -> bytes:
         return bytes(value)
 
-    def scrub(self) -> None:
-        deadline = time.monotonic() + _SCRUB_SECONDS
-        while time.monotonic() < deadline:
-            with suppress(UnavailableError), self._translated(), self._lock:
-                self._connection.executescript("PRAGMA incremental_vacuum")
-                if not self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                    return
-            time.sleep(0.01)
-        raise StoreError(f"{self._name}: the file is busy, so deleted text is still in its -wal file")
+    def scrub(self, *, thorough: bool) -> None:
+        # Deleted rows are overwritten, but not the copies left behind when they moved between pages.
+        for chore in ("PRAGMA incremental_vacuum", "VACUUM") if thorough else ("PRAGMA incremental_vacuum",):
+            self._insist(partial(self._connection.executescript, chore))
+            self._insist(lambda: not self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
 
+    def _insist(self, succeeds: Callable[[], object]) -> None:
+        deadline, cause = time.monotonic() + _SCRUB_SECONDS, f"{self._name}: a reader is in the way"
+        while time.monotonic() < deadline:
+            try:
+                with self._translated(), self._lock:
+                    if succeeds():
+                        return
+            except UnavailableError as error:
+                cause = str(error)
+            time.sleep(0.01)
+        raise StoreError(f"the sessions are forgotten, but traces may remain until the next forget: {cause}")
+
     @contextmanager
-    def _transaction(self, *opening: str) -> Iterator[Self]:
+    def _transaction(self, begin: Callable[[], None]) -> Iterator[Self]:
         deadline = None
         with self._translated():
             while True:
                 with self._lock:
                     try:
-                        self._begin(opening)
+                        begin()
                     except sqlite3.OperationalError as error:
                         self._connection.rollback()
                         deadline = deadline or time.monotonic() + _BUSY_SECONDS
@@ -92,14 +101,17 @@ class SqliteDatabase:
                         return
                 time.sleep(0.001)
 
-    def _begin(self, opening: tuple[str, ...]) -> None:
+    def _begin_reading(self) -> None:
+        self.run("BEGIN")
+        self.run("PRAGMA schema_version")  # Takes the read lock now, while waiting for it is still possible.
+
+    def _begin_writing(self) -> None:
         if not self._configured:
             is_new = not self.run("PRAGMA page_count")[0][0]
             for pragma in (*_NEW_FILE, *_SETTINGS) if is_new else _SETTINGS:
                 self.run(f"PRAGMA {pragma}")
             self._configured = True
-        for statement in opening:
-            self.run(statement)
+        self.run("BEGIN IMMEDIATE")
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -64,12 +64,8 @@ class Store:
         self._is_open = self._has_vectors = False
         # A locked or full database can still be read.
         self._reads, self._writes = Breaker(self._try_reading), Breaker(self._try_writing)
-        try:
-            with suppress(UnavailableError):
-                self.check()
-        except StoreError:
-            database.close()
-            raise
+        with suppress(UnavailableError):
+            self.check()
 
     def session(self, session: str) -> SessionRow | None:
         with self._reading() as cursor:
@@ -175,22 +171,15 @@ class Store:
 
     def forget(self, sessions: Sequence[str]) -> None:
         """Deletes sessions from the disk. A branch that stays takes over the past that it shares."""
-        for start in range(0, len(sessions), _FORGET_BATCH):
-            for tries_left in reversed(range(_FORGET_TRIES)):
-                try:
-                    with self._writing(alone=True) as cursor:
-                        _delete(cursor, sessions[start : start + _FORGET_BATCH])
-                    break
-                except ConflictError:  # A branch was made meanwhile.
-                    if not tries_left:
-                        raise
-        self._database.scrub()
+        self._delete(sessions)
+        self._database.scrub(thorough=True)
 
     def forget_idle(self, seconds: float) -> list[str]:
-        """Forgets the sessions that nothing was added to for `seconds`."""
+        """Forgets the sessions that nothing was added to for `seconds`, without rewriting the whole store."""
         idle = [row.id for row in self.sessions() if row.updated < time.time() - seconds]
         if idle:
-            self.forget(idle)
+            self._delete(idle)
+            self._database.scrub(thorough=False)
         return idle
 
     def close(self) -> None:
@@ -225,6 +214,17 @@ class Store:
             self._open()
             with self._database.writing(alone=alone) as cursor:
                 yield cursor
+
+    def _delete(self, sessions: Sequence[str]) -> None:
+        for start in range(0, len(sessions), _FORGET_BATCH):
+            for tries_left in reversed(range(_FORGET_TRIES)):
+                try:
+                    with self._writing(alone=True) as cursor:
+                        _delete(cursor, sessions[start : start + _FORGET_BATCH])
+                    break
+                except ConflictError:  # A branch was made meanwhile.
+                    if not tries_left:
+                        raise
 
     def _open(self) -> None:
         if not self._is_open:

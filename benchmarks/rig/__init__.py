@@ -1,0 +1,1 @@
+"""What the latency, soak and kill benchmarks share: processes, an upstream and growing histories."""

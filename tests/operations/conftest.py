@@ -1,0 +1,3 @@
+from tests.store.locations import line, location, postgres
+
+__all__ = ["line", "location", "postgres"]

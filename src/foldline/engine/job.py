@@ -93,6 +93,8 @@ class Job:
             yield from work(lambda: self._end("failed", detail))
         finally:
             self.done = True
+            # The journal keeps its last job, which must not keep the client's request and credentials.
+            del self._ask, self._finish, self._material, self._summariser, self._budget
 
     def _watch(self) -> Flow[None]:
         renewed = time.monotonic()

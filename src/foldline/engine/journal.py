@@ -13,7 +13,18 @@ from typing import TYPE_CHECKING, TypeVar
 
 from foldline.errors import ConflictError, StoreError
 from foldline.fold.checkpoint import Writer
-from foldline.log.events import Event, Failure, Framed, Message, pack, unpack
+from foldline.log.events import (
+    Edited,
+    Event,
+    Failure,
+    Framed,
+    Message,
+    Recalled,
+    Restated,
+    Rewrite,
+    pack,
+    unpack,
+)
 from foldline.log.history import History
 from foldline.store import Prefix, SessionRow, Store
 from foldline.wire import format_named
@@ -27,7 +38,7 @@ logger = logging.getLogger("foldline")
 T = TypeVar("T")
 
 _MOST_CONFLICTS = 8
-_EVENT_BYTES = 400
+_EVENT_BYTES = 500
 
 
 def new_id() -> str:
@@ -86,7 +97,7 @@ class Journal:
     def memory(self) -> int:
         """Roughly, in bytes. The ledger and the search index each grow with the text."""
         copies = 1 + bool(self.history.rewrites) + 3 * bool(self.searcher)
-        return self._message_bytes * copies + _EVENT_BYTES * len(self.history.events)
+        return self._message_bytes * copies + self._other_bytes + _EVENT_BYTES * len(self.history.events)
 
     def add(self, *events: Event) -> None:
         """Inside a transaction."""
@@ -94,8 +105,8 @@ class Journal:
             self.history.apply(event)
             if isinstance(event, Message):
                 self._message_bytes += len(event.piece.raw)
-            elif isinstance(event, Framed):
-                self._message_bytes += sum(map(len, (*event.changed.values(), *(event.lead or ()))))
+            else:
+                self._other_bytes += _text_bytes(event)
 
     def name_prefix(self, digest: bytes) -> None:
         """Lets a later request find the messages so far by `digest`."""
@@ -138,7 +149,7 @@ class Journal:
         self.history = History(format_named(self.row.format))
         self.writer = Writer()
         self.searcher: Searcher | None = None
-        self._message_bytes = 0
+        self._message_bytes = self._other_bytes = 0
         self.add(*events)
         self._saved = len(events)
         self._packed: list[bytes] = []
@@ -207,3 +218,18 @@ class Journal:
             logger.error("the store failed, so session %s goes on in memory: %s", self.row.id, error)
             self._failing = True
             self.add(Failure(f"store: {error}"))
+
+
+def _text_bytes(event: Event) -> int:
+    match event:
+        case Framed():
+            return sum(map(len, (*event.changed.values(), *(event.lead or ()))))
+        case Rewrite() | Edited():
+            pieces = [piece for edit in event.edits.values() for piece in edit]
+        case Recalled():
+            pieces = [*event.pieces, *event.results]
+        case Restated():
+            pieces = [event.piece]
+        case _:
+            return 0
+    return 2 * sum(len(piece.raw) for piece in pieces)  # With the encoder's spare room, and any summary.

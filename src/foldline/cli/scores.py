@@ -65,6 +65,11 @@ def play_all(replays: Sequence[Replay], strategies: Strategies, base: Settings) 
         return [play(replay, strategies, base, advance) for replay in replays]
 
 
+def windows_of(sessions: Sequence[Played]) -> str:
+    sizes = sorted({session.window for session in sessions})
+    return f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
+
+
 def summaries_from(endpoint: Endpoint | None) -> str:
     if endpoint:
         return f"Summaries came from {endpoint.model or 'the model'} at {endpoint.shown}."

@@ -7,9 +7,10 @@ from msgspec import Struct, structs
 from foldline.codec import Json
 from foldline.evaluate.replay import Replay, Run
 from foldline.evaluate.scorer import Score
-from foldline.settings import Settings
+from foldline.settings import Settings, Strategy
 
 FOLDLINE, UNCOMPACTED, SLIDING = "foldline", "no compaction", "sliding window"
+PRESETS: dict[Strategy, str] = {"sliding": SLIDING, "mask": "masking", "summary": "summary alone"}
 
 Strategies = Mapping[str, Settings | None]
 """Settings by label. None stands for no compaction."""
@@ -21,7 +22,7 @@ class Played(Struct, frozen=True):
     runs: dict[str, Run]
 
 
-def with_baselines(settings: Settings) -> Strategies:
+def with_baselines(settings: Settings) -> dict[str, Settings | None]:
     return {FOLDLINE: settings, UNCOMPACTED: None, SLIDING: settings.with_strategy("sliding")}
 
 

@@ -1,13 +1,15 @@
 """What each recorded call needed from earlier in its session. No strategy has a say in this."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 from msgspec import Struct
 
 from foldline.log.sections import arguments_of
 from foldline.transcripts import Transcript
 from foldline.wire import format_named
-from foldline.wire.parts import Part
+from foldline.wire.parts import Part, Reading, content_parts
 
 _WORD = re.compile(r"[A-Za-z0-9_./-]{6,}")
 _TELLTALE = re.compile(r"[0-9_/]|[A-Za-z0-9]\.[A-Za-z0-9]|[a-z][A-Z]")
@@ -33,33 +35,54 @@ class Needs(Struct, frozen=True):
     """The texts of each user message of 20 to 600 characters before the last call."""
 
 
+class _Seen:
+    """Identifiers so far. As in a request, `src/a.py` counts as there when `/repo/src/a.py` is."""
+
+    def __init__(self) -> None:
+        self._whole: set[str] = set()
+        self._joined = bytearray()
+
+    def add(self, text: str) -> None:
+        new = _identifiers(text) - self._whole
+        self._whole |= new
+        self._joined += " ".join(("", *new)).encode()
+
+    def among(self, text: str) -> list[str]:
+        return sorted(
+            name for name in _identifiers(text) if name in self._whole or name.encode() in self._joined
+        )
+
+
 def text_of(part: Part) -> str:
     return "\n".join(arguments_of(part.text).values()) if part.kind == "call" else part.text
+
+
+def system_texts(field: Callable[[str], Any]) -> list[str]:
+    """Instructions that travel beside the history, and not in it."""
+    prompts = ({"content": field(key)} for key in ("system", "instructions"))
+    return [part.text for prompt in prompts for part in content_parts(prompt)]
 
 
 def needs_of(transcript: Transcript) -> Needs:
     wire = format_named(transcript.format)
     readings = [wire.read([message]) for message in transcript.messages]
-    identifiers: set[str] = set()
-    lines: set[str] = set()
+    system = system_texts(transcript.params.get)
+    seen, lines = _Seen(), _lines("\n".join(system))
+    seen.add("\n".join(system))
     calls: list[Call] = []
     spoken: list[tuple[int, list[str]]] = []
     position = 0
     while position < len(readings):
-        end = _reply_end(
-            transcript, [reading.role for reading in readings[position : position + 64]], position
-        )
+        end = _reply_end(transcript, readings, position)
         parts = [part for reading in readings[position:end] for part in reading.parts]
         if readings[position].role == "assistant" and position:
             used = "\n".join(text_of(part) for part in parts if part.kind == "call")
             live = spoken[-1][1] if spoken else []
-            calls.append(
-                Call(position, end, [*_identifiers(used) & identifiers], [*_lines(used) & lines], live)
-            )
+            calls.append(Call(position, end, seen.among(used), sorted(_lines(used) & lines), live))
         elif readings[position].role == "user":
             spoken.append((position, [part.text for part in parts if part.kind == "text"]))
         text = "\n".join(map(text_of, parts))
-        identifiers |= _identifiers(text)
+        seen.add(text)
         lines |= _lines(text)
         position = end
     if readings and readings[-1].role != "assistant":
@@ -68,16 +91,16 @@ def needs_of(transcript: Transcript) -> Needs:
     leading = next((i for i, reading in enumerate(readings) if reading.role != "instruction"), 0)
     return Needs(
         calls,
-        [reading.text for reading in readings[:leading]],
+        [*system, *(part.text for reading in readings[:leading] for part in reading.of("text"))],
         [t for at, t in spoken if at < last and _SHORTEST_WORDS <= len("\n".join(t)) <= _LONGEST_WORDS],
     )
 
 
-def _reply_end(transcript: Transcript, roles: list[str], position: int) -> int:
+def _reply_end(transcript: Transcript, readings: list[Reading], position: int) -> int:
     """In Responses one reply is several items."""
-    if transcript.format != "responses" or roles[0] != "assistant":
+    if transcript.format != "responses" or readings[position].role != "assistant":
         return position + 1
-    return position + next((i for i, role in enumerate(roles) if role != "assistant"), len(roles))
+    return next((i for i in range(position, len(readings)) if readings[i].role != "assistant"), len(readings))
 
 
 def _identifiers(text: str) -> set[str]:

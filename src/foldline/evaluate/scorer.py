@@ -4,14 +4,17 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct, structs
 
+from foldline import tokens
 from foldline.codec import Json, decode, encode
-from foldline.evaluate.needs import Call, Needs, text_of
+from foldline.evaluate.needs import Call, Needs, system_texts, text_of
 from foldline.log.piece import Piece, make_piece
 from foldline.models import Model
-from foldline.wire.format import Format, Usage
+from foldline.wire.format import Format, Usage, without
 from foldline.wire.frame import Frame
+from foldline.wire.parts import CACHE_KEYS, Part
 
 _REFETCH_OUTPUT, _REFETCH_RESULT = 150, 2000
+_OPENING = 100
 
 
 class Score(Struct, kw_only=True):
@@ -87,13 +90,12 @@ class Scorer:
         score = self.score
         lead, shown = self._read(frame.lead), self._read(messages)
         total, cached, chain = self._cache(frame, shown)
-        self._cached.update((chain[0], chain[-1]))
         if self._previous is not None and self._previous not in chain:
             score.rewrites += 1
             self._refetched = 0
         self._previous = chain[-1]
         self._charge(Usage(total + self._refetched, cached + self._refetched, total - cached))
-        texts = [message.text for message in reversed((*lead, *shown))]
+        texts = [*(message.text for message in reversed((*lead, *shown))), *system_texts(frame.get)]
 
         def holds(text: str) -> bool:
             return any(text in candidate for candidate in texts)
@@ -110,10 +112,8 @@ class Scorer:
         score.peak = max(score.peak, total)
         over = self._window is not None and total > self._window
         broken = not _is_paired([message.piece for message in shown])
-        uninstructed = not all(
-            any(text in m.text for m in (*lead, *shown)) for text in self._needs.instructions
-        )
-        unasked = not all(map(holds, call.live))
+        uninstructed = not all(any(text in t for t in reversed(texts)) for text in self._needs.instructions)
+        unasked = not all(map(holds, call.live)) and not all(map(holds, self._openings(call, frame)))
         score.over_window += over
         score.broken_pairing += broken
         score.lacking_instructions += uninstructed
@@ -134,6 +134,11 @@ class Scorer:
         self.score.summaries += 1
         return usage
 
+    def _openings(self, call: Call, frame: Frame) -> list[str]:
+        """What must stand of the live request: all of it, unless it could never fit."""
+        too_long = self._window and frame.tokens + sum(tokens.count_each(call.live)) > self._window
+        return [call.live[0][:_OPENING]] if too_long else call.live
+
     def _charge(self, usage: Usage) -> None:
         self.score.cost += self._prices.cost(usage) or 0.0
         if self.score.dollars is not None:
@@ -150,6 +155,7 @@ class Scorer:
             total += message.piece.tokens
             if chain[-1] in self._cached:
                 cached = total
+        self._cached.update((chain[0], chain[-1]))
         return total, cached, chain
 
     def _read(self, messages: Iterable[bytes]) -> list[_Shown]:
@@ -157,11 +163,17 @@ class Scorer:
 
     def _read_new(self, raw: bytes) -> _Shown:
         items = decode(b"[%s]" % raw)
-        text = "\n".join(map(text_of, self._wire.read(items).parts))
-        shown = self._shown[raw] = _Shown(
-            hash(encode(items, sort=True)), make_piece(self._wire, items, raw), text
-        )
+        reading = self._wire.read(items)
+        # What the model reads: a string that becomes a list of one block, or a null field, is no new prompt.
+        identity = hash((reading.role, *map(_content, reading.parts)))
+        text = "\n".join(map(text_of, reading.parts))
+        shown = self._shown[raw] = _Shown(identity, make_piece(self._wire, items, raw), text)
         return shown
+
+
+def _content(part: Part) -> tuple[str | bytes, ...]:
+    opaque = encode(without(part.holder, *CACHE_KEYS), sort=True) if part.opaque_tokens else b""
+    return part.kind, part.text, part.call_id, part.name, opaque
 
 
 def split(wire: Format, request: Json) -> tuple[Frame, list[bytes]]:

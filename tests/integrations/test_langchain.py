@@ -340,3 +340,9 @@ def test_a_bound_model_with_a_small_output_cap_still_writes_whole_summaries(fold
     with Provider(window=WINDOW, script=Errand()) as provider:
         agent_on(chat_model("chat", provider.url, max_tokens=500).bind(seed=7), folding).invoke(START)
     check_errand(provider, store)
+
+
+def test_a_message_that_foldline_cannot_read_still_reaches_the_model(folding, caplog):
+    model, message = FakeModel(steps=1), HumanMessage([{"type": "tensor", "value": object()}])
+    assert agent_on(model, folding).invoke({"messages": [message]})["messages"][-1].text == "Done."
+    assert model.seen[-1][1] is message and "goes out as it came" in caplog.text

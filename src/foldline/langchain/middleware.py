@@ -14,6 +14,7 @@ from foldline.engine.conversation import Conversation
 from foldline.errors import DoesNotFitError, StoreError
 from foldline.flow import Flow, call, run, run_async, work
 from foldline.gateway.exchange import Report
+from foldline.gateway.faults import contained
 from foldline.gateway.gateway import Gateway
 from foldline.gateway.http import Request, Route, Upstream
 from foldline.langchain.recall import METADATA, NAMES, answers_to, recall_tools
@@ -52,18 +53,21 @@ class FoldlineMiddleware(AgentMiddleware[Any, Any]):
         self, request: ModelRequest[Any], handler: Handler, *, is_async: bool
     ) -> Flow[ModelResponse[Any]]:
         own_tools = [tool for tool in request.tools if getattr(tool, "name", None) not in NAMES]
-        if getattr(request.model, "use_previous_response_id", False):  # The provider holds the history.
-            untouched: ModelResponse[Any] = yield from call(
-                lambda: handler(request.override(tools=own_tools))
-            )
+        without_recall = request.override(tools=own_tools)
+        asked = None
+        if not getattr(
+            request.model, "use_previous_response_id", False
+        ):  # Else the provider holds the history.
+            # A model that is given no tools may not take any.
+            reading = work(lambda: WireRequest(request if own_tools else without_recall))
+            asked = yield from contained(reading, None, "the request goes out as it came")
+        if asked is None:
+            untouched: ModelResponse[Any] = yield from call(lambda: handler(without_recall))
             return untouched
-        if not own_tools:  # The model may not take tools at all.
-            request = request.override(tools=[])
-        asked = yield from work(lambda: WireRequest(request))
         upstream = ModelUpstream(asked, handler, is_async=is_async)
         thread = ensure_config().get("configurable", {}).get("thread_id", "")
         headers = {"x-foldline-session": f"langchain:{thread}"}
-        yield from self._gateway.handle(Request(Route(asked.wire), headers, asked.body()), upstream)
+        yield from self._gateway.handle(Request(Route(asked.wire), headers, asked.body), upstream)
         response = upstream.outcome
         if response is None:
             raise ContextOverflowError("foldline: the history is too large to take (max_body_bytes)")
@@ -72,7 +76,9 @@ class FoldlineMiddleware(AgentMiddleware[Any, Any]):
         if conversation := upstream.conversation:
             reply = reply_in(response)
             reply.response_metadata[METADATA] = {"session": conversation.journal.row.id}
-            if answers := (yield from answers_to(reply, conversation)):
+            if answers := (
+                yield from contained(answers_to(reply, conversation), None, "recall goes unanswered")
+            ):
                 reply.response_metadata[METADATA]["answers"] = answers
         return response
 

@@ -45,15 +45,14 @@ class WireRequest:
         if is_claude and instructions:
             params["system"] = [block for item in instructions for block in self._blocks(item["content"])]
         self.frame = Frame.of(wire, params, [] if is_claude else list(map(encode, instructions)))
-
-    def body(self) -> bytes:
-        return self.frame.body(self._translation.items)
+        self.body = self.frame.body(self._translation.items)
 
     def bound(self, request: ModelRequest[Any], body: Json) -> Runnable[Any, Any]:
         """The model for foldline's own requests: with the agent's tools, but not its output schema."""
         model, settings = request.model, request.model_settings
         if "tools" not in body:
-            return model.bind(**settings)
+            names = {name for name, _ in self._parameters.values()}
+            return model.bind(**{name: settings[name] for name in names & settings.keys()})
         # Beside a schema, LangChain makes Chat Completions tools strict, and they open the cached prefix.
         if isinstance(self._output, ProviderStrategy) and not getattr(model, "use_responses_api", True):
             settings = settings | {"strict": True}

@@ -10,7 +10,8 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from foldline.codec import Json, decode, encode
 from foldline.engine.conversation import Conversation
-from foldline.flow import Flow, call
+from foldline.flow import Flow, call, work
+from foldline.gateway.faults import contained
 from foldline.gateway.http import Headers, Response
 from foldline.langchain.messages import item_of
 from foldline.langchain.recall import with_attachments_shown
@@ -57,7 +58,9 @@ class ModelUpstream:
             self.outcome = outcome
         if isinstance(outcome, Exception):
             return _Response(*_refusal_of(outcome))
-        return _Response(200, encode(_body_of(self.asked.wire, outcome if is_own else reply_in(outcome))))
+        reply = outcome if is_own else reply_in(outcome)
+        spelled = work(lambda: encode(_body_of(self.asked.wire, reply)))
+        return _Response(200, (yield from contained(spelled, b"", "a reply goes unrecorded")))
 
     def _ask(self, request: ModelRequest[Any], params: Json) -> Flow[Any]:
         """A request of foldline's own goes straight to the model, unseen by the agent's callbacks."""

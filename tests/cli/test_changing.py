@@ -9,6 +9,7 @@ import pytest
 from foldline.testing import Provider
 from tests.agents import CHECKPOINT, Agent, busy, client_for, statuses, work_of
 from tests.cli.commands import NEEDLE, PROGRAM, foldline, on_disk, record, spawned, stored_events
+from tests.store.locations import postgres  # noqa: F401
 from tests.testing.clients import each_format
 
 SECRET = "the-launch-code-is-tangerine"
@@ -45,6 +46,16 @@ def test_a_running_proxy_obeys_compact_pin_and_undo_on_its_next_request(format):
         agent.step()
         assert "Friday" not in sent()
     assert len(ids()) == 1
+
+
+@each_format
+def test_a_running_proxy_goes_on_from_a_summary_that_was_written_again(format):
+    with running(format) as (agent, sent), Provider() as writer:
+        foldline("compact", "last")
+        agent.work(2)
+        assert foldline("compact", "last", "--again", 1, "--endpoint", writer.url).code == 0
+        agent.step()
+        assert "## Next step" in sent() and NEEDLE not in sent()
 
 
 def test_a_folded_message_can_be_pinned_back():
@@ -167,3 +178,19 @@ def test_a_terminal_is_asked_before_anything_is_deleted(answer, left):
     os.close(keyboard), os.close(terminal)
     assert b"Delete 1 session: fix-login?" in done.stderr
     assert ids() == left
+
+
+def test_the_commands_work_on_postgresql(postgres, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("FOLDLINE_STORE", postgres)
+    requests = record()
+    assert foldline("show", "last", 20, "--json").json == requests[19]
+    for line in (
+        "stats",
+        "search last turbine",
+        "undo last",
+        "pin last rule text",
+        "compact last",
+        "forget last",
+    ):
+        assert foldline(*line.split()).code == 0
+    assert ids() == []

@@ -27,6 +27,11 @@ def test_with_no_file_the_sample_is_played():
     assert max(map(len, outcome.out.splitlines())) <= 90
 
 
+def test_it_says_when_calls_would_overflow_and_when_nothing_was_folded(transcript):
+    assert "would not have fitted" in foldline("replay", transcript, "--window", 6000).out
+    assert "Nothing was long enough to fold" in foldline("replay", transcript).out
+
+
 def test_json_holds_the_measures_and_nothing_else_is_on_stdout(transcript):
     report = foldline("replay", transcript, "--window", 6000, "--json").json
     own, whole = report["totals"]["foldline"], report["totals"]["no compaction"]

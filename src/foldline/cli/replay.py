@@ -61,7 +61,11 @@ def replay(
         say(f"In a window of {windows} tokens, {failed:,} calls could not be made to fit.")
     else:
         say(f"In a window of {windows} tokens, foldline costs {share:.0%} of what no compaction would.")
+    if over := total[UNCOMPACTED].over_window:
+        say(f"With no compaction, {over:,} of {total[UNCOMPACTED].calls:,} calls would not have fitted.")
     say(scores.summaries_from(summariser))
+    if not total[FOLDLINE].rewrites:
+        say("Nothing was long enough to fold. A smaller --window shows what a fold would do.")
 
 
 def _check_target(html: Path, transcripts: list[Path]) -> None:

@@ -53,14 +53,20 @@ def describe(row: "SessionRow", timeline: "Timeline") -> "Json":
 
     total = savings(timeline)
     spent = total.uncompacted_dollars - total.saved_dollars
-    saved = f"{short(total.saved_tokens)} of {short(total.uncompacted_tokens)}, net of summaries and recall"
+    saved = f"{short(total.saved_tokens)}, net of summaries and recall"
     largest = max(timeline.calls, key=lambda call: call.tokens, default=timeline.upcoming())
     figures = [
         Figure("Cost", money(spent), f"{money(total.uncompacted_dollars)} without compaction")
         if total.is_priced
         else Figure("Cost", "unknown", "the model has no listed price"),
         Figure("Tokens saved", share(total.saved_tokens, total.uncompacted_tokens) or "0%", saved),
-        Figure("Cache hits", share(total.cached_tokens, total.input_tokens) or "0%", "of all input tokens"),
+        Figure("Cache hits", share(total.cached_tokens, total.input_tokens), "of all input tokens")
+        if total.estimated_calls < total.calls
+        else Figure("Cache hits", "unknown", "no usage was reported"),
         Figure("Largest request", short(largest.tokens), f"in a window of {short(largest.event.window)}"),
     ]
-    return dataset(row, timeline, figures, " ".join(caveats(total)))
+    remarks = (
+        *caveats(total),
+        "The commands shown here need the same --store as `foldline ui`, if it has one.",
+    )
+    return dataset(row, timeline, figures, " ".join(remarks))

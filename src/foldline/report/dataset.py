@@ -39,12 +39,12 @@ class _Item(Struct, frozen=True):
 
 def dataset(row: SessionRow, timeline: Timeline, figures: Sequence[Figure], remark: str) -> Json:
     items = _Items(timeline)
-    billed = list(bills(timeline))
-    priced = bool(billed) and all(bill.prices.input_price is not None for bill in billed)
+    billed = list(bills(timeline)) or [Bill(timeline.upcoming(), Model())]
+    priced = all(bill.prices.input_price is not None for bill in billed)
     extras = _summary_costs(timeline, priced)
     calls = [
         _call(bill, priced, extras[bill.call.number]) | {"frame": items.of_frame(bill.call.frame)} | placed
-        for bill, placed in zip(billed, items.place(timeline.calls), strict=True)
+        for bill, placed in zip(billed, items.place([bill.call for bill in billed]), strict=True)
     ]
     notes = (line for line in lines_of(timeline) if not line.routine)
     return {

@@ -48,6 +48,7 @@ function requestPanel(viewer) {
     return [gapRow(viewer, gaps.get(item), takers), messageRow(item, { badges, pattern, extra })];
   };
   const following = session.following(call).map((item, index) => messageRow(item, { open: index < 4, pattern }));
+  const isSent = session.overview.calls > 0;
   const facts = [
     `${whole(call.tokens)} tokens, ${percent(call.tokens / call.window)} of the window`,
     call.uncompacted > call.tokens && `${whole(call.uncompacted)} uncompacted`,
@@ -56,13 +57,13 @@ function requestPanel(viewer) {
     session.isStored && when(call.time),
   ];
   return [
-    h("p", { class: "facts" }, facts.filter(Boolean).join(" · ")),
+    h("p", { class: "facts" }, isSent ? facts.filter(Boolean).join(" · ") : "No call has been made yet. This is the view as it stands."),
     h("div", { class: "panes request" },
       pane("What the model saw", counted(call.length, "message"), rowsOf(sent, row)),
       pane("What came next", "", following.length ? following
         : call.reply ? h("div", { class: "body" }, textOf(call.reply, pattern)) : empty("No reply is on record.")),
     ),
-    session.isStored && h("p", { class: "hint" }, "The exact request: ", command("show", session.overview.id, call.number, "--json")),
+    session.isStored && h("p", { class: "hint" }, "The exact request: ", command("show", session.overview.id, isSent ? call.number : "next", "--json")),
   ];
 }
 
@@ -137,7 +138,7 @@ function foldDetail(viewer, fold) {
       pane("What it replaced", `${fold.span} · ${short(sum(replaced.map((item) => item.tokens)))} tokens`, rowsOf(replaced, row)),
     ),
     session.isStored && h("p", { class: "hint" },
-      isLast && ["Take it back: ", command("undo", id), " "],
+      isLast && ["Take it back: ", command("undo", id), h("br")],
       "Try another summary: ", command("compact", id, "--again", fold.number, "--dry-run", "--endpoint", "URL")),
   ];
 }

@@ -21,12 +21,10 @@ class Viewer {
     const figure = ({ label, value, note }) =>
       h("div", { class: "card" }, h("dt", {}, label), h("dd", { class: "value" }, value), h("dd", {}, note));
     fill(page, h("h1", {}, overview.title || overview.id), h("p", { class: "facts" }, facts.filter(Boolean).join(" · ")));
-    if (!this.call) return page.append(h("div", { class: "card" }, empty("This session has made no calls yet.")));
     this.chart = new Chart(this.session, this);
     this.panel = h("div", { class: "panel", id: "panel", role: "tabpanel" });
     page.append(
-      h("dl", { class: "figures" }, figures.map(figure)),
-      this.chart.node,
+      ...(overview.calls ? [h("dl", { class: "figures" }, figures.map(figure)), this.chart.node] : []),
       h("section", { class: "card" }, h("div", { class: "tools" }, this.tabs(), this.stepper(), this.searchBox()), this.panel),
       h("footer", {}, remark),
     );
@@ -98,6 +96,8 @@ class Viewer {
     const focused = this.panel.contains(document.activeElement) && document.activeElement;
     this.panel.setAttribute("aria-labelledby", `tab-${tab}`);
     fill(this.panel, PANELS[tab](this));
+    const chip = this.panel.querySelector(".chip[aria-pressed=true]");
+    if (chip) chip.parentNode.scrollTop = chip.offsetTop - chip.parentNode.firstChild.offsetTop - 31;
     if (focused) {
       const same = this.panel.querySelector(`[data-focus="${focused.dataset.focus}"]`);
       (same ?? document.getElementById(`tab-${tab}`)).focus({ preventScroll: true });

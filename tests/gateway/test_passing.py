@@ -160,6 +160,17 @@ def test_a_providers_compaction_item_stays_through_folds():
     assert last.body["context_management"] == params["context_management"]
 
 
+def test_a_system_message_that_only_sets_the_effort_stays_through_folds():
+    effort = {"role": "system", "content": [], "output_config": {"effort": "medium"}}
+    provider = Provider(12_000, busy)
+    with running("wrap", "anthropic", provider, window=12_000) as agent:
+        agent.messages.append(effort)
+        agent.work(10).say("Go on.").work(15)
+    assert {sent.error for sent in provider.requests} == {None}
+    assert CHECKPOINT in work_of(provider)[-1].text
+    assert work_of(provider)[-1].body["messages"].count(effort) == 1
+
+
 @each_way
 @pytest.mark.parametrize("format", ["anthropic", "responses"])
 def test_a_token_count_is_of_the_view_and_leaves_no_trace(way, format):

@@ -256,8 +256,9 @@ def test_a_fault_after_the_reply_has_come_does_not_lose_it(way, format, stream, 
 @each_format
 def test_a_chat_without_tools_gets_passages_and_never_a_handle(way, format):
     provider = Provider(8_000, lambda sent: Reply(output(sent.tokens, 500)))
+    advice = "Try the bistro Le Hibou, on Marlow street."
     with running(way, format, provider, params={"tools": ()}, window=8_000, background=False) as agent:
-        agent.messages.append({"role": "assistant", "content": "Try the bistro Le Hibou, on Marlow street."})
+        agent.messages.append({"role": "assistant", "content": f"{advice}\n{output(1, 100)}"})
         while len(summaries(provider)) < 2:
             agent.say(f"Tell me more, part {len(agent.messages)}.").step()
         assert "Hibou" not in work_of(provider)[-1].text

@@ -9,7 +9,7 @@ import pytest
 from foldline.store import open_store
 from foldline.testing import Call, Provider, Reply
 from tests.agents import CHECKPOINT, busy, each_way, output, sdk, statuses, summaries, work_of
-from tests.gateway.ways import Agent, client_for, extends, running, says
+from tests.gateway.ways import Agent, client_for, extends, logged, running, says
 from tests.testing.clients import each_format, user
 
 SMALL = {"window": 12_000, "background": False}
@@ -254,6 +254,7 @@ def test_credentials_reach_neither_the_store_nor_the_logs(way, format, tmp_path,
         agent.client = agent.client.with_options(api_key=key)
         agent.work(14)
         stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    stored += repr(logged(tmp_path / "s.db", object)).encode()  # Events may be compressed on disk.
     assert b"Fix the login bug." in stored and key.encode() not in stored
     assert "no summary" in caplog.text and key not in caplog.text
     assert all(key.encode() in sent.raw for sent in work_of(provider))

@@ -68,7 +68,6 @@ class Gateway:
     def close(self) -> None:
         self.store.retry_now()
         self.sessions.drop_folds()
-        self.sessions.drop_folds()
         if waiting := self.sessions.flush():
             logger.error("%d sessions could not be saved before closing", waiting)
         self.store.close()
@@ -102,8 +101,10 @@ class Gateway:
             report_fault(error, "the request goes out as it came")
             yield from pass_through(upstream, report)
         else:
-            yield from exchange.run()
-            self._remember(request, exchange.conversation)
+            try:
+                yield from exchange.run()
+            finally:
+                self._remember(request, exchange.conversation)
 
     def _overflow(
         self, request: Request, upstream: Upstream, report: Report, error: DoesNotFitError
@@ -204,6 +205,5 @@ def _is_compacting(request: Request, presented: Presented) -> bool:
     hints = (
         request.headers.get(name, "") for name in ("x-claude-code-request-class", "x-codex-turn-metadata")
     )
-    return any("compaction" in hint for hint in hints) or bool(
-        _ASKS_FOR_SUMMARY.search(presented.newest_words)
-    )
+    asks = _ASKS_FOR_SUMMARY.search(presented.newest_words)
+    return bool(asks) or any("compaction" in hint for hint in hints)

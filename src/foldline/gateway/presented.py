@@ -8,12 +8,13 @@ import hashlib
 import secrets
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from msgspec import Raw, Struct
 from xxhash import xxh3_128_digest
 
-from foldline.codec import Json, check_depth, decode, encode
+from foldline.codec import MAX_DEPTH, Json, check_depth, decode, encode
 from foldline.errors import InputError
 from foldline.log.piece import Piece, client_piece
 from foldline.wire.format import Format
@@ -70,6 +71,9 @@ class Presented:
         self.wire = wire
         self.scope = scope
         self.frame = Frame(wire, {key: bytes(raw) for key, raw in fields.items()}, [*map(bytes, raws[:lead])])
+        for value in self.frame.fields.values():
+            if len(value) > MAX_DEPTH and value.startswith((b"[", b"{")):
+                _check_parameter(value)
         if lead == len(raws) or wire.hides_history(self.frame.get):
             raise Unseen("the request shows no history")
         self.asks_compaction = facts[-1].asks_compaction or "compaction" in fields
@@ -113,6 +117,11 @@ class Presented:
     def _items(self, number: int) -> list[Json]:
         items: list[Json] = decode(b"[%s]" % self._raw(number))
         return items
+
+
+@lru_cache(maxsize=256)
+def _check_parameter(value: bytes) -> None:
+    check_depth(decode(value))
 
 
 def _facts_of(wire: Format, raw: bytes) -> _Facts:

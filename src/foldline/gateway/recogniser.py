@@ -5,10 +5,11 @@ messages are all a prefix of its own, and otherwise branches where the two part.
 """
 
 import threading
+import time
 from collections import OrderedDict
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from foldline.engine.journal import Journal
 from foldline.errors import StoreError
@@ -19,6 +20,9 @@ from foldline.store import Store
 
 _USUAL_ARRIVALS = 8
 _MOST_RACES = 3
+_IDLE_SECONDS = 30.0
+# Idle sessions are held only within this share of the memory limit: loading one again is cheap.
+_IDLE_SHARE = 1 / 8
 
 
 class Recognised(Struct, frozen=True):
@@ -31,6 +35,7 @@ class _Held(Struct):
     journal: Journal
     head: bytes = b""
     memory: int = 0
+    used: float = field(default_factory=time.monotonic)
 
 
 class Recogniser:
@@ -166,11 +171,16 @@ class Recogniser:
             self._drop(journal.row.id)
             self._held[journal.row.id] = self._heads[head] = held
             self._memory += held.memory
-            settings = self._settings
-            while len(self._held) > 1 and (
-                len(self._held) > settings.max_sessions or self._memory > settings.max_memory_bytes
-            ):
+            while len(self._held) > 1 and self._must_go(next(iter(self._held.values()))):
                 self._drop(next(iter(self._held)))
+
+    def _must_go(self, oldest: _Held) -> bool:
+        settings, journal = self._settings, oldest.journal
+        if len(self._held) > settings.max_sessions or self._memory > settings.max_memory_bytes:
+            return True
+        busy = (journal.store and journal.unsaved) or (journal.job and not journal.job.done)
+        idle = time.monotonic() > oldest.used + _IDLE_SECONDS and not busy
+        return idle and self._memory > settings.max_memory_bytes * _IDLE_SHARE
 
     def _drop(self, session: str) -> None:
         with suppress(KeyError):

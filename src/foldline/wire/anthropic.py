@@ -42,8 +42,8 @@ class Anthropic(Format):
         parts = [part for block in objects(item["content"], "content") for part in _parts(block)]
         if role == "user" and any(part.kind == "result" for part in parts):
             role = "result"
-        elif role == "instruction" and any(part.kind == "other" for part in parts):
-            role = "fixed"  # It adds or removes tools.
+        elif role == "instruction" and (not parts or any(part.kind == "other" for part in parts)):
+            role = "fixed"  # It adds or removes tools, or only sets the effort.
         return Reading(role, parts)
 
     def reply(self, body: Json) -> Reply:

@@ -55,7 +55,8 @@ def _read_block(part: Json) -> Block:
 def _read_message(message: Json) -> Turn:
     role, content = message["role"], message["content"]
     require(role in ("user", "assistant", "system"), f"unknown role {role!r}")
-    require(content, "all messages must have non-empty content")
+    sets_effort = role == "system" and message.get("output_config")
+    require(content or sets_effort, "all messages must have non-empty content")
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     turn = Turn(role, tuple(map(_read_block, parts)))
     require(role == "assistant" or not turn.of("call"), "tool_use blocks can only be in assistant messages")

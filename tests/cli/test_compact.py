@@ -70,6 +70,14 @@ def test_an_earlier_fold_is_compared_with_another_summary_of_the_same_span(provi
     assert stored_events() == before
 
 
+def test_a_trim_can_be_replaced_by_a_summary(provider):
+    record(steps=14, strategy="mask")
+    assert [fold["measure"] for fold in folds()] == ["trim"]
+    made = foldline("compact", "last", "--again", 1, "--prompt", PROMPT, "--endpoint", provider.url, "--json")
+    assert made.json["fold"]["measure"] == "fold" and NEEDLE in provider.requests[0].text
+    assert "keep on looking" in view()
+
+
 def test_the_last_fold_is_replaced_and_later_messages_and_pins_stay(provider):
     record()
     foldline("pin", "last", "rule", "Never deploy on Friday.")

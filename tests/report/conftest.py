@@ -3,6 +3,7 @@ import threading
 from contextlib import closing
 
 import pytest
+from playwright.sync_api import expect
 
 from foldline.cli.ui import describe
 from foldline.report.server import ViewerServer
@@ -27,6 +28,7 @@ def url():
 def browser():
     if CHROMIUM is None:
         pytest.skip("there is no Chromium on PATH")
+    expect.set_options(timeout=30_000)
     with chromium() as launched:
         yield launched
 

@@ -11,6 +11,7 @@ from foldline.fold.prompt import prompt_version
 from foldline.fold.summary import Ask
 from foldline.log.events import CHECKPOINT, Attempt, Rewrite, Undone
 from foldline.log.history import History
+from foldline.log.steps import steps_of
 from foldline.settings import Settings
 
 
@@ -28,13 +29,13 @@ def refold(
             raise InputError("there is no fold to do again")
         position = next(position for position, event in enumerate(history.events) if event is old)
         then = History(history.wire, history.events[:position])
-        numbers = {n for n in then.view.by_number() if CHECKPOINT < n <= old.upto} - set(old.order)
-        numbers = numbers or old.edits.keys() - {CHECKPOINT}
+        numbers = _steps_touched(then, old)
         earlier = planner_of(then)
-        earlier.span = earlier.span_of(numbers)
+        if numbers:
+            earlier.span = earlier.span_of(numbers)
+        if not (numbers and earlier.span.hidden):
+            raise InputError(f"that {old.measure} touched nothing that a summary may replace")
         material = earlier.material(focus, prompt, old.upto)
-        if not material.hidden:
-            raise InputError("that rewrite shortened messages that may not be folded")
         upto = max(entry.number for entry in (*material.seen, *material.hidden))
 
         def finish(summary: str) -> tuple[Planner, Rewrite | None]:
@@ -53,3 +54,12 @@ def refold(
     yield from job.start()
     yield from job.wait()
     return job.attempt
+
+
+def _steps_touched(then: History, rewrite: Rewrite) -> set[int]:
+    """The messages of each step that the rewrite hid or, if it hid none, shortened."""
+    entries = [entry for entry in then.view if entry.number != CHECKPOINT]
+    hidden = {entry.number for entry in entries if entry.number <= rewrite.upto} - set(rewrite.order)
+    touched = hidden or rewrite.edits.keys()
+    steps = (step for step in steps_of(entries) if any(entry.number in touched for entry in step))
+    return {entry.number for step in steps for entry in step}

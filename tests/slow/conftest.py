@@ -28,7 +28,7 @@ def start():
 
         def started(*command, **options):
             process = stack.enter_context(subprocess.Popen(list(map(str, command)), text=True, **options))
-            stack.callback(process.terminate)
+            stack.callback(process.kill)
             return process
 
         yield started
@@ -39,7 +39,7 @@ def serve(start, store):
     """Runs `foldline serve` and returns its address."""
 
     def served(upstream, window):
-        flags = ["--port", 0, "--upstream", upstream, "--window", window, "--store", store]
+        flags = ["--port", 0, "--upstream", upstream, "--window", window, "--store", store, "--quiet"]
         proxy = start(sys.executable, "-m", "foldline", "serve", *flags, stdout=subprocess.PIPE)
         return re.search(r"http://[\d.:]+", proxy.stdout.readline())[0]
 

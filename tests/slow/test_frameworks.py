@@ -65,7 +65,7 @@ def test_pydantic_ai(run_errand, api, stream):
             )
         else:
             kind = OpenAIChatModel if api == "chat" else OpenAIResponsesModel
-            model = kind("gpt-5", provider=OpenAIProvider(openai_client=client))
+            model = kind("gpt-6.1-sol", provider=OpenAIProvider(openai_client=client))
         result = await Agent(model, instructions=RULE, tools=[Tool(log, name="read_log")]).run(
             TASK,
             usage_limits=UsageLimits(request_limit=MOST_STEPS),
@@ -87,7 +87,7 @@ def test_openai_agents_sdk(run_errand, api, stream):
     async def agent(client):
         kind = agents.OpenAIChatCompletionsModel if api == "chat" else agents.OpenAIResponsesModel
         tool = agents.function_tool(log, name_override="read_log")
-        worker = agents.Agent("Reader", instructions=RULE, model=kind("gpt-5", client), tools=[tool])
+        worker = agents.Agent("Reader", instructions=RULE, model=kind("gpt-6.1-sol", client), tools=[tool])
         if not stream:
             return (await agents.Runner.run(worker, TASK, max_turns=MOST_STEPS)).final_output
         result = agents.Runner.run_streamed(worker, TASK, max_turns=MOST_STEPS)

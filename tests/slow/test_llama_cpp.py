@@ -12,7 +12,7 @@ import pytest
 
 import foldline
 from tests.agents import CHECKPOINT, api_of, output, sdk
-from tests.testing.clients import each_format, text, user
+from tests.testing.clients import step, user
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -64,7 +64,7 @@ def chat(format, client, turns):
         if format != "responses":
             history = {"messages": messages, "max_tokens": 16}
         reply = api_of(format, client).create(model="smollm2", **history).to_dict(warnings=False)
-        messages.append({"role": "assistant", "content": text(format, reply)})
+        messages += step(format, reply)
     return messages
 
 
@@ -89,13 +89,17 @@ def test_a_session_runs_past_the_window_and_its_summary_request_hits_the_cache(l
     assert total - cached < 400 < cached  # The instruction is all that is new.
 
 
-@each_format
-def test_a_real_overflow_is_recovered_and_not_met_again(format, llama):
+# A summary takes this server minutes, so only one of the three asks for one.
+@pytest.mark.parametrize(
+    ("format", "strategy"), [("chat", "hybrid"), ("responses", "sliding"), ("anthropic", "sliding")]
+)
+def test_a_real_overflow_is_recovered_and_not_met_again(format, strategy, llama):
     tap = Wiretap()
-    with foldline.wrap(sdk(format, llama, http_client=tap.client), window=100_000, **PATIENCE) as client:
+    direct = sdk(format, llama, http_client=tap.client)
+    with foldline.wrap(direct, window=100_000, strategy=strategy, **PATIENCE) as client:
         chat(format, client, 14)
     work = [(body, status, reply) for body, status, reply in tap.trips if not is_summary(body)]
     [error] = [reply["error"] for _, status, reply in work if status != 200]
     print(f"\n{error['message']}")
     assert (error["type"], error["n_ctx"]) == ("exceed_context_size_error", CONTEXT)
-    assert len(work) == 15 and TASK in work[-1][0]
+    assert len(work) == 15 and (strategy == "sliding" or TASK in work[-1][0])

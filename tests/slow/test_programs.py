@@ -5,7 +5,18 @@ import subprocess
 import pytest
 
 from foldline.testing import Call, Provider, Reply
-from tests.integrations.errand import MOST_STEPS, PLANTED, RULE, TASK, Errand, check_errand, log
+from tests.agents import statuses
+from tests.integrations.errand import (
+    MOST_STEPS,
+    PLANTED,
+    RULE,
+    TASK,
+    Errand,
+    attempts,
+    check_errand,
+    histories,
+    log,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -79,17 +90,54 @@ def run(tmp_path, home):
     return ran
 
 
-def test_claude_code_folds_recalls_and_resumes(tools, serve, store, run):
+@pytest.fixture
+def claude_code(tools, run):
     [claude] = tools.glob("node/node_modules/@anthropic-ai/claude-code-linux-*/claude")
-    errand = Errand(lambda number: Call("Bash", {"command": f"cat {number}.log"}))
-    with Provider(window=48_000, script=errand) as provider:
-        variables = {"ANTHROPIC_BASE_URL": serve(provider.url, 48_000), "ANTHROPIC_API_KEY": "dummy"}
-        command = [claude, "--permission-mode", "dontAsk", "--allowedTools", "Bash(cat *)"]
-        printed = run(*command, "-p", TASK, **variables, **CLAUDE_CODE_QUIET)
-        errand.again()
-        run(*command, "--continue", "-p", "Now do the rest.", **variables, **CLAUDE_CODE_QUIET)
-    assert PLANTED in printed
+    command = [claude, "--permission-mode", "dontAsk", "--allowedTools", "Bash(cat *)"]
+    variables = CLAUDE_CODE_QUIET | {"ANTHROPIC_API_KEY": "dummy"}
+    return lambda url, *arguments: run(*command, *arguments, ANTHROPIC_BASE_URL=url, **variables)
+
+
+def bash_command(number):
+    return Call("Bash", {"command": f"cat {number}.log"})
+
+
+def test_claude_code_folds_recalls_and_resumes(claude_code, serve, store):
+    with Provider(window=48_000, script=Errand(bash_command)) as provider:
+        url = serve(provider.url, 48_000)
+        assert PLANTED in claude_code(url, "-p", TASK)
+        provider.script.again()
+        claude_code(url, "--continue", "-p", "Now do the rest.")
     check_errand(provider, store)
+
+
+def test_a_sub_agent_of_claude_code_folds_apart_from_its_parent(claude_code, serve, store):
+    errand = Errand(bash_command)
+    job = {
+        "description": "Read logs",
+        "prompt": TASK,
+        "subagent_type": "general-purpose",
+        "run_in_background": False,
+    }
+
+    def script(request):
+        if "x-claude-code-agent-id" in request.headers:
+            return errand(request)
+        return (
+            Reply("Done.") if request.results else Reply(calls=[Call("Agent", job)], thinking="Hand it on.")
+        )
+
+    with Provider(window=48_000, script=script) as provider:
+        claude_code(serve(provider.url, 48_000), "-p", "Have the logs read.")
+    assert statuses(provider) == {200} and PLANTED in errand.page
+    assert sorted(len(attempts(history, "fold")) for history in histories(store)) == [0, 2]
+
+
+def test_claude_code_never_sees_an_overflow_when_the_window_is_wrong(claude_code, serve):
+    with Provider(window=48_000, script=Errand(bash_command)) as provider:
+        assert PLANTED in claude_code(serve(provider.url, 900_000), "-p", TASK)
+    assert [request.status for request in provider.requests].count(400) == 1
+    assert "This session is being continued" not in provider.requests[-1].text
 
 
 def shell_command(number):

@@ -54,7 +54,7 @@ def _audit(request, words):
     pages = found(words.next_page, last.text) if last else ["1"]
     if pages and not (last and last.name == "foldline_search"):
         return Reply(calls=[Call("read_page", {"page": int(pages[-1])})])
-    ids = sorted(set(found(words.flagged, request.text)))
+    ids = sorted(set(re.findall(r"ORD-\d+", request.text)))
     return _search(request, words.flagged) or Reply(calls=[Call("submit", {"ids": ids})])
 
 

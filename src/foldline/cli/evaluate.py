@@ -97,9 +97,7 @@ def evaluate(
     if not as_json:
         say()
         scores.print_scores(total)
-        say(
-            f"\nThe window was {scores.windows_of(sessions)} tokens. Summaries were scripted and hold no facts."
-        )
+        say(f"\nWindow: {scores.windows_of(sessions)} tokens. Summaries were scripted and hold no facts.")
     verdicts = trials.examine_all(examinee, chosen, strategies, trial_window) if examinee else {}
 
     own = total[FOLDLINE]

@@ -28,10 +28,8 @@ def examine_all(
     model = endpoint.model or "default"
     scaled = {label: each and for_trials(each, model, window) for label, each in strategies.items()}
     calls = sum(trial.calls for trial in chosen) * len(strategies)
-    note(
-        f"About {calls:,} calls to {endpoint.shown} and {calls * window:,} input tokens, "
-        "plus summaries and recall."
-    )
+    size = (calls + 2 * len(chosen) * len(strategies)) * window
+    note(f"About {calls:,} calls to {endpoint.shown} and {size:,} input tokens, plus summaries and recall.")
     examiner = Examiner(endpoint)
     examiner.check()
     with progress(f"Running {len(chosen)} trials for each strategy", len(chosen) * len(scaled)) as advance:

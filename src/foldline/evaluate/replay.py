@@ -51,6 +51,7 @@ class Replay:
         self._endpoint = endpoint
         self._first_scorer: Scorer | None = None
         self._summarising = 0.0
+        tokens.count(transcript.name)  # Loads the vocabulary, so that no strategy is timed for it.
 
     def window(self, settings: Settings) -> int:
         return settings.for_model(self.frame.model).window or model_named(self.frame.model).window

@@ -125,6 +125,23 @@ def test_a_malformed_message_is_named_and_nothing_of_its_batch_is_added(message,
     assert session.view() == []
 
 
+@pytest.mark.parametrize("unit", [" ", "\n", "#", "\\n", "<system-x>", "汉", "error\n"])
+def test_a_message_of_one_repeated_unit_is_handled_like_any_other(unit):
+    session = Session(window=8000)
+    session.append(user(unit * 200_000 + "x"))
+    assert session.view() and session.tokens <= 8000
+    session.append({"role": "assistant", "content": "Seen."}, user("Go on."))
+    session.compact()
+    assert session.view()[-1] == user("Go on.") and session.tokens <= 8000
+
+
+def test_half_a_character_does_not_stop_a_session_from_being_saved():
+    with Session("halves") as session:
+        session.append(user("cut \ud83d"))
+        session.pin("note", "bad \udcff")
+    assert "bad \ufffd" in str(Session("halves").view()) and "cut \ufffd" in Session("halves").read("m1")
+
+
 def test_a_session_keeps_its_format():
     Session("kept", format="anthropic").append(user("Hello."))
     with pytest.raises(InputError, match="anthropic format"):

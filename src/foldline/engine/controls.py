@@ -1,6 +1,7 @@
 """What a session's owner can do to it, from code or from the command line."""
 
 from foldline import tokens
+from foldline.codec import decode, encode
 from foldline.engine.journal import Journal
 from foldline.errors import InputError
 from foldline.fold.budget import Budget
@@ -23,6 +24,7 @@ def undo(journal: Journal) -> bool:
 
 def pin(journal: Journal, settings: Settings, name: str, text: str | None, handle: str | None) -> None:
     """Fills the slot `name` with text or a message, or with neither empties it."""
+    name, text = decode(encode([name, text]))  # Half a character cannot be stored.
     if not name.strip() or len(name) > 80 or any(character in name for character in "[]\n"):
         raise InputError("a pin's name must be one line of 1 to 80 characters, without brackets")
     if text and handle:

@@ -7,7 +7,7 @@ from foldline.log.piece import Piece
 from foldline.wire.parts import Part
 
 _STANDING = re.compile(
-    r"""\s*(?:\#*\s*(?:contents\ of\ )?\S{0,200}\b(?:AGENTS|CLAUDE|GEMINI)\.md\b
+    r"""\s*+(?:\#*+\s*+(?:contents\ of\ )?\S{0,200}\b(?:AGENTS|CLAUDE|GEMINI)\.md\b
         (?:\ instructions[^\n]*|:\ *(?=\n)|\ *(?=\n(?![\w./-]+\n)))
       | <(?:user_instructions|instructions|environment_context|project_instructions)>)""",
     re.IGNORECASE | re.VERBOSE,

@@ -17,6 +17,7 @@ from foldline.log.history import History
 _SHORT = 600
 _LABEL_TOKENS = 6
 _LATEST = 3
+_RECENT = 500
 _MOST_RULES = 24
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?])\s+|(?<=[。！？；])")
 _CLIENT_BLOCK = re.compile(r"<((?:ide_|bash-std|local-command-|system-)[\w-]*)>.*?(?:</\1>|\Z)", re.DOTALL)
@@ -62,6 +63,10 @@ class _Said(Struct, frozen=True):
     """The last one is the whole message."""
     asked: str
     """What a brief reply was answering, so that an approval stays tied to its step."""
+    rank: _Rank
+    """Of its best excerpts."""
+    gist: int
+    """A hash of those."""
 
 
 class Words:
@@ -75,7 +80,10 @@ class Words:
         for number in range(self._read + 1, upto + 1):
             if text := "\n".join(part.text for part in spoken_parts(history, number)):
                 asked = _question_before(history, number) if len(text) < 40 else ""
-                self._said.append(_Said(number, text, _excerpts(text), asked))
+                excerpts = _excerpts(text)
+                rank = min(excerpt.rank for excerpt in excerpts)
+                gist = hash(tuple(text[each.start : each.end] for each in excerpts if each.rank == rank))
+                self._said.append(_Said(number, text, excerpts, asked, rank, gist))
         self._read = max(self._read, upto)
 
     def quote(
@@ -85,11 +93,25 @@ class Words:
         self.catch_up(history, upto)
         folded = [said for said in self._said if said.number <= upto and said.number not in shown]
         first = history.opening if "first_request" not in history.pins else 0
-        taken = _choose(folded, first, budget, bulk)
+        taken = _choose(_contenders(folded, first, budget), first, budget, bulk)
         quotes = [_render(said, taken[said.number], handles) for said in folded if said.number in taken]
         if missing := len(folded) - len(quotes):
             quotes.insert(0, f"[{missing} more messages of the user's are not shown]")
         return "\n".join(quotes)
+
+
+def _contenders(folded: Sequence[_Said], first: int, budget: int) -> list[_Said]:
+    """Leaves out messages that newer ones of their rank would crowd out, so that a fold's time is bounded."""
+    places = dict.fromkeys(_Rank, budget // _LABEL_TOKENS)
+    seen: set[int] = set()
+    kept = []
+    for said in reversed(folded):
+        is_new = said.gist not in seen
+        if said.number <= first or (is_new and places[said.rank] > 0) or len(kept) < _RECENT:
+            kept.append(said)
+            places[said.rank] -= is_new
+            seen.add(said.gist)
+    return kept[::-1]
 
 
 def _choose(folded: Sequence[_Said], first: int, budget: int, bulk: int) -> dict[int, list[_Excerpt]]:

@@ -175,19 +175,37 @@ Event = (
     | Failure
 )
 
-_COMPRESS_ABOVE = 4096
+# Most events are short, and mostly these words. They are part of the stored format, and never change.
+_COMMON = zstd.ZstdDict(
+    b'"type":"function_call_output","call_id":"call_","output":"{"type":"tool_use","id":"toolu_","name":"",'
+    b'"input":{"'
+    b'{"role":"user","content":[{"type":"tool_result","tool_use_id":"toolu_{"type":"text","text":"'
+    b'","tool_calls":[{"id":"call_","type":"function","function":{"name":"","arguments":"{\\"'
+    b'{"role":"tool","tool_call_id":"call_'
+    b"\x85\xa4type\xa6called\xa8estimate\xcd\xa6tokens\xcd\xa6window\xcd}\x00"
+    b"\xa6recall\xc3\xa4time\xcbA\xda"
+    b"\x86\xa4type\xa8answered\xa4call\xa5usage\x94\xcd\xabwants_tools\xc3"
+    b"\xa6rounds\x94\x00\x00\x00\x00\xa4time\xcbA\xda"
+    b'\x84\xa4type\xa7message\xa5piece\x99\xc4{"role":"assistant","content":""}\xa9assistant'
+    b'\x84\xa4type\xa7message\xa5piece\x99\xc4{"role":"user","content":""}'
+    b"\xa4user\x00\x90\x90\xc2\xc2\xc2\xa8spelling\xc4\x08",
+    is_raw=True,
+)
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_compressor = zstd.ZstdCompressor(1, zstd_dict=_COMMON.as_digested_dict)
 _decoder = msgspec.msgpack.Decoder(Event)
 
 
 def pack(event: Event) -> bytes:
     data = msgspec.msgpack.encode(event)
-    return zstd.compress(data, 1) if len(data) > _COMPRESS_ABOVE else data
+    return min(data, _compressor.compress(data, _compressor.FLUSH_FRAME), key=len)
 
 
 def unpack(data: bytes) -> Event:
     try:
-        event: Event = _decoder.decode(zstd.decompress(data) if data.startswith(_ZSTD_MAGIC) else data)
+        event: Event = _decoder.decode(
+            zstd.decompress(data, _COMMON) if data.startswith(_ZSTD_MAGIC) else data
+        )
     except (msgspec.DecodeError, zstd.ZstdError) as error:
         raise StoreError(f"the store holds a damaged event: {error}") from error
     return event

@@ -1,12 +1,15 @@
 """Handles. `m12` names message 12 as the client gave it; `m12.2` names its second section."""
 
 import re
+from functools import lru_cache
 
 from msgspec import Struct
 
 from foldline.codec import decode
 from foldline.errors import InputError
 from foldline.log.history import History
+from foldline.log.piece import Piece
+from foldline.wire.format import Format
 from foldline.wire.parts import Part
 
 _HANDLE = re.compile(r"m(\d{1,12})(?:\.(\d{1,6}))?")
@@ -97,7 +100,13 @@ def _call_answered(history: History, number: int, call_id: str) -> Part | None:
     for earlier in range(number, max(0, number - _LOOK_BACK), -1):
         piece = history.original(earlier)
         if call_id in piece.calls:
-            return next(part for part in piece.read(history.wire).of("call") if part.call_id == call_id)
+            return _calls_in(history.wire, piece)[call_id]
         if not call_id and piece.role == "assistant":
             break
     return None
+
+
+@lru_cache(maxsize=4)
+def _calls_in(wire: Format, piece: Piece) -> dict[str, Part]:
+    """Each of a step's results asks for this, one after another."""
+    return {part.call_id: part for part in reversed(piece.read(wire).of("call"))}

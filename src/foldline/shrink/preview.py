@@ -9,6 +9,7 @@ _ERROR_WORD = re.compile(
 )
 # Mentions in source code are not what a reader of a log is looking for.
 _CODE = re.compile(r"[;{},(]\s*$|\b(?:return|raise|throw|except|catch|import|def|func|class)\b|//|!= nil")
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 _LONGEST_ERROR_LINE = 300
 _MOST_ERROR_LINES = 20
 _MARKER_TOKENS = 30
@@ -19,8 +20,8 @@ def preview(text: str, budget: int, handle: str | None, *, errors: bool = True, 
     budget = max(0, budget - _MARKER_TOKENS)
     # A log inside a JSON string has its line ends escaped. The copy keeps every position.
     lined = text.replace("\\n", " \n") if text.count("\\n") > 8 * (text.count("\n") + 1) else text
-    head_end = _head_end(lined, int(budget * 0.6))
-    tail_start = max(head_end, _tail_start(lined, int(budget * 0.25)))
+    head_end = _head_end(text, lined, int(budget * 0.6))
+    tail_start = max(head_end, _tail_start(text, lined, int(budget * 0.25)))
     found = _error_lines(lined, head_end, tail_start, int(budget * 0.15)) if errors else []
     shown = [text[:head_end]]
     position, line = head_end, text.count("\n", 0, head_end) + 1
@@ -43,23 +44,21 @@ def preview(text: str, budget: int, handle: str | None, *, errors: bool = True, 
     return "".join(shown)
 
 
-def _head_end(text: str, budget: int) -> int:
+def _head_end(text: str, lined: str, budget: int) -> int:
     end = len(tokens.head(text, budget))
-    line_end = text.rfind("\n", 0, end) + 1
-    return line_end if _cut_at_line(text, line_end, end) else end
+    line_end = lined.rfind("\n", 0, end) + 1
+    return line_end if _cut_at_line(lined, line_end, end) else end
 
 
-def _tail_start(text: str, budget: int) -> int:
+def _tail_start(text: str, lined: str, budget: int) -> int:
     length = min(len(text), budget * 5)
     while length and (count := tokens.count(text[-length:])) > budget:
         length = int(length * budget / count * 0.95)
     start = len(text) - length
-    if start == 0:
-        return 0
-    line_start = text.rfind("\n", 0, start) + 1
-    if line_start == start:
+    line_start = lined.rfind("\n", 0, start) + 1
+    if line_start == start or not _cut_at_line(lined, line_start, start):
         return start
-    return (text.find("\n", start) + 1 or len(text)) if _cut_at_line(text, line_start, start) else start
+    return lined.find("\n", start) + 1 or len(text)
 
 
 def _cut_at_line(text: str, line_start: int, position: int) -> bool:
@@ -77,11 +76,10 @@ def _error_lines(text: str, start: int, end: int, budget: int) -> list[tuple[int
         if not line_end:
             break
         line = text[line_start:line_end]
-        if line_start >= start and len(line) <= _LONGEST_ERROR_LINE and not _CODE.search(line):
-            shape = re.sub(r"\d+", "", line)
-            cost = tokens.count(line) + 12
-            if shape not in shapes and cost <= budget:
-                shapes.add(shape)
+        readable = line_start >= start and len(line) <= _LONGEST_ERROR_LINE
+        if readable and (shape := line.translate(_NO_DIGITS)) not in shapes:
+            shapes.add(shape)
+            if not _CODE.search(line) and (cost := tokens.count(line) + 12) <= budget:
                 spans.append((line_start, line_end))
                 budget -= cost
         start = line_end

@@ -65,7 +65,10 @@ def test_pydantic_ai(run_errand, api, stream):
             )
         else:
             kind = OpenAIChatModel if api == "chat" else OpenAIResponsesModel
-            model = kind("gpt-6.1-sol", provider=OpenAIProvider(openai_client=client))
+            model = kind(
+                "gpt-6.1-sol" if api == "responses" else "scripted",
+                provider=OpenAIProvider(openai_client=client),
+            )
         result = await Agent(model, instructions=RULE, tools=[Tool(log, name="read_log")]).run(
             TASK,
             usage_limits=UsageLimits(request_limit=MOST_STEPS),

@@ -8,6 +8,7 @@ class Viewer {
   constructor(session, place) {
     this.session = session;
     this.place = place;
+    this.hash = location.hash;
     this.call = session.call(+place.get("call")) ?? session.calls.at(-1);
     this.fold = session.folds[place.get("fold") - 1] ?? session.folds.at(-1);
     this.tab = place.get("tab") === "folds" ? "folds" : "request";
@@ -110,6 +111,10 @@ class Viewer {
     const values = { call: this.call.number, tab: this.tab, fold: this.fold?.number ?? 0 };
     for (const [name, value] of Object.entries(values)) this.place.set(name, value);
     clearTimeout(this.timer);
-    this.timer = setTimeout(() => this.panel.isConnected && history.replaceState(null, "", `#${this.place}`), TYPING_PAUSE_MS);
+    this.timer = setTimeout(() => {
+      if (location.hash !== this.hash) return; // The reader has gone elsewhere meanwhile.
+      history.replaceState(null, "", `#${this.place}`);
+      this.hash = location.hash;
+    }, TYPING_PAUSE_MS);
   }
 }

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from foldline import Session
 from foldline.cli import main
+from foldline.log.events import unpack
 from foldline.store import open_store
 from foldline.testing.summaries import scripted_summary
 from tests.agents import output
@@ -94,6 +95,13 @@ def stored_events():
         return {row.id: store.events(row) for row in store.sessions()}
 
 
-def on_disk(text):
+def traces_of(text):
+    """The text, and pieces of the stored events that hold it, since those may be compressed."""
+    events = (data for events in stored_events().values() for data in events if text in repr(unpack(data)))
+    return [text.encode(), *(data[len(data) // 2 :][:32] for data in events)]
+
+
+def on_disk(traces):
     store = Path(os.environ["FOLDLINE_STORE"])
-    return any(text.encode() in path.read_bytes() for path in store.parent.glob(f"{store.name}*"))
+    files = [path.read_bytes() for path in store.parent.glob(f"{store.name}*")]
+    return any(trace in content for trace in traces for content in files)

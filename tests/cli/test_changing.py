@@ -8,7 +8,7 @@ import pytest
 
 from foldline.testing import Provider
 from tests.agents import CHECKPOINT, Agent, busy, client_for, statuses, work_of
-from tests.cli.commands import NEEDLE, PROGRAM, foldline, on_disk, record, spawned, stored_events
+from tests.cli.commands import NEEDLE, PROGRAM, foldline, on_disk, record, spawned, stored_events, traces_of
 from tests.store.locations import postgres  # noqa: F401
 from tests.testing.clients import each_format
 
@@ -112,12 +112,13 @@ def test_a_forgotten_session_is_gone_from_the_disk_while_a_proxy_has_it_open():
     record("kept", steps=2, planted="stays-on-disk")
     with running() as (agent, sent):
         foldline("search", "last", SECRET)
-        assert on_disk(SECRET)
+        secret = traces_of(SECRET)
+        assert on_disk(secret)
         assert spawned("forget", "last").code == 0
-        assert not on_disk(SECRET) and on_disk("stays-on-disk")
+        assert not on_disk(secret) and on_disk(traces_of("stays-on-disk"))
         assert ids() == ["kept"]
         Agent("chat", agent.client, "Another task.").step()
-        assert "Another task." in sent() and not on_disk(SECRET)
+        assert "Another task." in sent() and not on_disk(secret)
 
 
 def branched():
@@ -130,16 +131,20 @@ def branched():
 
 def test_a_branch_keeps_the_history_that_it_shares_and_forget_says_so():
     branch, parent = branched()
+    own = traces_of("Only the parent holds this.")
+    assert on_disk(own)
     outcome = foldline("forget", parent)
     assert "Shared history stays" in outcome.out and branch in outcome.out
-    assert not on_disk("Only the parent holds this.")
+    assert not on_disk(own)
     assert SECRET in foldline("read", branch, "m3").out
 
 
 def test_a_whole_family_can_be_forgotten_from_any_member():
     branch, parent = branched()
+    secret = traces_of(SECRET)
+    assert on_disk(secret)
     assert foldline("forget", branch, "--branches", "--json").json["forgotten"] == [branch, parent]
-    assert ids() == [] and not on_disk(SECRET)
+    assert ids() == [] and not on_disk(secret)
 
 
 def test_sessions_are_forgotten_by_age():
@@ -147,9 +152,11 @@ def test_sessions_are_forgotten_by_age():
     with closing(sqlite3.connect(os.environ["FOLDLINE_STORE"])) as database, database:
         database.execute("UPDATE foldline_events SET time = time - 40 * 86400")
     record("new", steps=2)
+    secret = traces_of(SECRET)
+    assert on_disk(secret)
     assert foldline("forget", "--older-than", "6w").out == "Forgot 0 sessions.\n"
     assert foldline("forget", "--older-than", "30d").out == "Forgot 1 session: old.\n"
-    assert ids() == ["new"] and not on_disk(SECRET)
+    assert ids() == ["new"] and not on_disk(secret)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from foldline import Session
 from foldline.testing import Provider, Reply
 from tests.agents import CHECKPOINT, summaries
-from tests.cli.commands import NEEDLE, foldline, on_disk, record, stored_events
+from tests.cli.commands import NEEDLE, foldline, on_disk, record, stored_events, traces_of
 
 PROMPT = "## Plan\nWhat is left to do."
 
@@ -41,7 +41,8 @@ def test_an_endpoint_is_given_the_focus_and_a_key_that_is_not_stored(monkeypatch
         ).json
     (request,) = summaries(provider)
     assert "the turbine" in request.last_user_text and NEEDLE in request.text
-    assert request.headers["authorization"] == "Bearer dummy-key-4821" and not on_disk("dummy-key-4821")
+    assert request.headers["authorization"] == "Bearer dummy-key-4821"
+    assert not on_disk(traces_of("dummy-key-4821"))
     assert made["committed"] and made["fold"]["measure"] == "fold" and "## Next step" in view()
 
 

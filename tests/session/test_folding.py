@@ -160,8 +160,12 @@ def test_a_live_message_takes_the_outputs_reserve_before_it_is_cut(format):
 @each_format
 def test_a_live_message_that_cannot_fit_becomes_a_preview_with_a_warning(format, caplog):
     message = output(1, 20_000)
-    loop = Loop(format, task=message)
-    assert message[:200] in loop.shown and "foldline_read m1" in loop.shown
+    loop, rules = Loop(format), [f"Leave the table audit_{number} as it is." for number in range(30)]
+    for rule in rules:
+        loop.answer().say(rule)
+    shown = loop.answer().say(message).shown
+    assert message[:200] in shown and "omitted; foldline_read m" in shown
+    assert all(rule in shown for rule in rules)
     assert "larger than the window" in caplog.text
 
 

@@ -223,7 +223,8 @@ class Planner:
         roles = ("result", "user") if words else ("result",)
         cuttable = [entry for entry in span.kept if entry.piece.role in roles]
         rigid = tokens_of(span.kept) - tokens_of(cuttable)
-        floor = max(_SMALLEST_CHECKPOINT, min(self._shares.checkpoint, (room - rigid) // 3))
+        usual = self._budget.shares(min(rigid, self._layout.protected_tokens)).checkpoint
+        floor = max(_SMALLEST_CHECKPOINT, min(usual, (room - rigid) // 3))
         edits: Edits = {}
         if tokens_of(span.kept) + floor > room:
             sizes = [
@@ -231,7 +232,8 @@ class Planner:
                 for e in cuttable
                 for _ in e.piece.answers or "."
             ]
-            share = fair_share(sizes, max(0, room - rigid - floor) * 0.8)
+            # A preview of the live request stays for many calls, so it leaves room for them.
+            share = fair_share(sizes, max(0, room - rigid - floor) * (0.5 if words else 0.8))
             edits = self._shrinker.trim(cuttable, int(min(max(share, 40), room)), forced=True, words=words)
         kept = View(span.kept).edited(edits).tokens
         cap = max(0, min(max(self._shares.checkpoint, floor), room - kept))

@@ -40,7 +40,9 @@ def for_trials(settings: Settings, model: str, window: int) -> Settings:
     sizes = {name: getattr(settings, name) for name in ("keep", "target", "trigger")}
     whole = settings.window or DEFAULT_WINDOW
     shares = {name: min(1, size / whole) for name, size in sizes.items() if size and size > 1}
-    return settings.replace(window=window, store=":memory:", background=False, **shares)
+    # As in a replay, the presets stand for the usual techniques, which have no recall.
+    recall = settings.recall and settings.strategy == "hybrid"
+    return settings.replace(window=window, store=":memory:", background=False, recall=recall, **shares)
 
 
 class Examiner:

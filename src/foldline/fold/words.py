@@ -104,7 +104,7 @@ def _contenders(folded: Sequence[_Said], first: int, budget: int) -> list[_Said]
     """Leaves out messages that newer ones of their rank would crowd out, so that a fold's time is bounded."""
     places = dict.fromkeys(_Rank, budget // _LABEL_TOKENS)
     seen: set[int] = set()
-    kept = []
+    kept: list[_Said] = []
     for said in reversed(folded):
         is_new = said.gist not in seen
         if said.number <= first or (is_new and places[said.rank] > 0) or len(kept) < _RECENT:

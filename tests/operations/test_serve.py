@@ -37,8 +37,8 @@ def test_it_prints_one_line_and_logs_requests_without_text_or_keys(tmp_path):
     assert len({entry["session"] for entry in requests[:25]}) == 1
     assert any(entry["level"] == "warning" and "no summary" in entry["message"] for entry in proxy.log)
     assert "-secret" not in str(proxy.log)
-    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
-    assert b"sk-secret" not in stored and b"token-secret" not in stored
+    stored = str(histories(flags[-1])[0].events)
+    assert "text-secret" in stored and "sk-secret" not in stored and "token-secret" not in stored
 
 
 def test_metrics_count_requests_and_summaries():

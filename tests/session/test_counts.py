@@ -45,6 +45,15 @@ def test_reported_usage_moves_the_fold():
     assert folds(2.0) and not folds(1.0)
 
 
+def test_one_wild_usage_report_neither_stops_the_session_nor_cuts_the_request():
+    session = Session(window=32_000)
+    session.append(user(KINDS["prose"]))
+    session.view()
+    session.report_usage(990_000)
+    session.append({"role": "assistant", "content": "Noted."}, user(KINDS["code"]))
+    assert session.view()[-1] == user(KINDS["code"])
+
+
 def errors_of(path):
     """How far each count is from the usage that the provider then reported."""
     recorded = corpus.load(path)

@@ -218,7 +218,11 @@ class Conversation:
         if self.caller.adds_passages and history.view.entries:
             add_passages(self.journal, budget)
             budget = folder.budget()
-        if budget.tokens > budget.window and (self.settings.window or budget.limits.truncates):
+        # Where only reported usage says that it cannot fit, the provider has the last word.
+        too_large = budget.tokens > budget.window and (
+            budget.limits.truncates or (self.settings.window and budget.estimate > budget.window)
+        )
+        if too_large:
             if refused:
                 return job, True, None
             self.journal.add(Failure(f"{budget.tokens} tokens cannot be folded into {budget.window}"))

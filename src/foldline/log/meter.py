@@ -47,7 +47,7 @@ class Meter:
         return stalled or reported < firm * _LEAST_RATIO
 
     def count(self, estimate: int) -> int:
-        if estimate <= self._estimate:
+        if estimate < self._estimate:
             return round(estimate * self.ratio)
         return round(self._reported + (estimate - self._estimate) * self._slope)
 
@@ -59,7 +59,8 @@ class Meter:
 
     @property
     def ratio(self) -> float:
-        return self._reported / self._estimate if self._estimate else 1.0
+        """Bounded, so that one wild report cannot empty the view."""
+        return min(self._reported / self._estimate, _MOST_RATIO) if self._estimate else 1.0
 
     @property
     def _slope(self) -> float:

@@ -25,6 +25,7 @@ class Cancelled(BaseException):
 
 class _Work(Struct):
     function: Callable[[], Any]
+    is_quick: Callable[[], bool] | None
 
 
 class _Call(Struct):
@@ -46,9 +47,9 @@ class _Emit(Struct):
 Flow = Generator[_Work | _Call | _Sleep | _Spawn | _Emit, Any, T]
 
 
-def work(function: Callable[[], T]) -> Flow[T]:
-    """Runs blocking code, off the event loop if there is one."""
-    result: T = yield _Work(function)
+def work(function: Callable[[], T], is_quick: Callable[[], bool] | None = None) -> Flow[T]:
+    """Runs blocking code off the event loop, if there is one, unless it is quicker than the hand-over."""
+    result: T = yield _Work(function, is_quick)
     return result
 
 
@@ -143,6 +144,8 @@ async def drive_async(flow: Flow[Any]) -> AsyncGenerator[Any]:
                 case _Call(function):
                     result = function()
                     stepper.result = await result if inspect.isawaitable(result) else result
+                case _Work(function, is_quick) if is_quick and is_quick():
+                    stepper.result = function()
                 case _Work(function):
                     stepper.result = await asyncio.get_running_loop().run_in_executor(None, function)
                 case _Sleep(seconds):

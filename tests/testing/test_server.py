@@ -63,7 +63,7 @@ def test_a_dropped_connection_is_not_a_clean_end(after):
 
 
 def test_an_error_in_the_script_fails_the_with_block():
-    with pytest.raises(ZeroDivisionError), Provider(script=lambda _: 1 / 0) as provider:  # noqa: SIM117
+    with pytest.raises(ZeroDivisionError), Provider(script=lambda _: 1 / 0) as provider:
         with streaming(provider, "chat") as response:
             assert response.status_code == 500
 

@@ -4,6 +4,7 @@ Every way in, sync or async, drives these flows and holds no compaction logic of
 """
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeVar
@@ -22,6 +23,7 @@ from foldline.errors import DoesNotFitError, FoldlineError, SummaryError
 from foldline.flow import Flow, work
 from foldline.fold.budget import Budget
 from foldline.fold.checkpoint import defused
+from foldline.fold.policy import cache_is_cold
 from foldline.fold.prompt import extraction_instruction
 from foldline.fold.summary import Ask, lone_request
 from foldline.log.events import Answered, Attempt, Called, Event, Failure, Trigger, Unbound
@@ -39,6 +41,7 @@ logger = logging.getLogger("foldline")
 T = TypeVar("T")
 
 _SUMMARIES_PER_REQUEST = 1
+_ROUTINE_TOKENS = 16_000
 _SERVER_EDITS = ("context_management", "truncation", "transforms")
 
 
@@ -144,7 +147,7 @@ class Conversation:
                 self._note_truncation(first.usage)
             return self._reduce_ahead() if wants_tools and not self._has_moved else None
 
-        yield from self._start((yield from work(lambda: self.journal.transact(change))))
+        yield from self._start((yield from work(lambda: self.journal.transact(change), self._is_routine)))
         yield from Recaller(self.journal, self.settings).embed_in_background()
 
     def look_ahead(self) -> Flow[None]:
@@ -175,7 +178,8 @@ class Conversation:
     def _prepare(self, extracts: Mapping[str, str], refused: Outgoing | None) -> Flow[Outgoing | None]:
         for waited in range(_SUMMARIES_PER_REQUEST + 1):
             may_wait = waited < _SUMMARIES_PER_REQUEST
-            job, ready, outgoing = yield from self._transact(partial(self._next, extracts, refused, may_wait))
+            change = partial(self._next, extracts, refused, may_wait)
+            job, ready, outgoing = yield from self._transact(change, None if refused else self._is_routine)
             yield from self._start(job)
             if ready:
                 return outgoing
@@ -263,6 +267,7 @@ class Conversation:
         last = history.events[-1] if history.events else None
         if caller.length or not isinstance(last, Called) or structs.replace(last, time=call.time) != call:
             self.journal.add(call)
+        self.journal.warm_model = frame.model
         unchanged = untouched and not (overrides or caller.adds_tools)
         entries = list(history.view.entries)
         return Outgoing(frame, entries, call, len(history.calls), history.rewrites, budget.size, unchanged)
@@ -316,13 +321,24 @@ class Conversation:
         if isinstance(job.interruption, KeyboardInterrupt):
             raise job.interruption
 
-    def _transact(self, change: Callable[[], T]) -> Flow[T]:
+    def _is_routine(self) -> bool:
+        """Whether there is only a little to record, and no rewrite or search to make."""
+        journal, history = self.journal, self.journal.history
+        if journal.warm_model != self.caller.frame.model or not journal.is_at_hand():
+            return False
+        if history.pins_changed or (self.caller.adds_passages and history.upto):
+            return False
+        budget = self._folder.budget()
+        is_small = budget.estimate - sum(history.carried[-1:]) < _ROUTINE_TOKENS
+        return is_small and not (self._folder.due(budget) or cache_is_cold(budget, time.time()))
+
+    def _transact(self, change: Callable[[], T], is_quick: Callable[[], bool] | None = None) -> Flow[T]:
         def guarded() -> T:
             if self._has_moved:
                 raise Moved
             return change()
 
-        return work(lambda: self.journal.transact(guarded))
+        return work(lambda: self.journal.transact(guarded), is_quick)
 
     @property
     def _has_moved(self) -> bool:

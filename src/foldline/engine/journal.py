@@ -54,6 +54,8 @@ class Journal:
         self.row = row
         self.lock = threading.RLock()
         self.job: Job | None = None
+        self.warm_model: str | None = None
+        """The model of this process's last request, for which the tokenizer and prices are loaded."""
         self._stored = stored
         self._prefixes: list[Prefix] = []
         self._failing = False
@@ -92,6 +94,13 @@ class Journal:
             return self.store is not None and self._stored and self.store.is_leased(self.row.id)
         except StoreError:
             return False
+
+    def is_at_hand(self) -> bool:
+        """Whether a small transaction now would wait for nothing."""
+        if not self.lock.acquire(blocking=False):
+            return False
+        self.lock.release()
+        return not self.unsaved and (self.store is None or self.store.is_at_hand())
 
     @property
     def memory(self) -> int:

@@ -19,10 +19,11 @@ from foldline.gateway.chains import Chains, Link
 from foldline.gateway.exchange import Exchange, Report, pass_through, refuse
 from foldline.gateway.faults import report_fault
 from foldline.gateway.http import Head, Request, Upstream, decompressed
-from foldline.gateway.presented import FactCache, Presented, Unseen
+from foldline.gateway.presented import Presented
 from foldline.gateway.recall import HIDDEN
 from foldline.gateway.recogniser import Recogniser
 from foldline.gateway.rounds import fetch
+from foldline.gateway.splitter import Splitter, Unseen
 from foldline.gateway.tenants import account_of, scope_of
 from foldline.log.events import Limited
 from foldline.models import model_named
@@ -36,6 +37,7 @@ from foldline.wire.streams import refusal_stream
 logger = logging.getLogger("foldline")
 
 _COMPACT_AT = 0.9
+_QUICK_BYTES = 1_000_000
 _MOST_ACCOUNTS = 10_000
 _PRUNE_SECONDS = 3600
 _ASKS_FOR_SUMMARY = re.compile(r"summar|compact|condens|总结|摘要", re.IGNORECASE)
@@ -48,7 +50,7 @@ class Gateway:
         self.store = open_store(settings.store)
         self.sessions = Recogniser(self.store, settings)
         self._observe = observe
-        self._facts = FactCache()
+        self._splitter = Splitter()
         self._chains = Chains()
         self._limits: dict[tuple[bytes, str], Limited] = {}
         self._pruned = float("-inf")
@@ -139,20 +141,28 @@ class Gateway:
         return decompressed(request, self.settings.max_body_bytes)
 
     def _converse(self, request: Request, upstream: Upstream) -> Flow[Conversation]:
-        return work(lambda: self._conversation(request, upstream))
+        def present() -> Presented:
+            return Presented(request.route.wire, self._body(request), self._scope(request), self._splitter)
 
-    def _conversation(self, request: Request, upstream: Upstream) -> Conversation:
+        is_small = len(request.body) < _QUICK_BYTES and "content-encoding" not in request.headers
+        presented = yield from work(present, lambda: is_small)
+        return (
+            yield from work(
+                lambda: self._conversation(request, upstream, presented),
+                lambda: not request.route.side and self.sessions.is_at_hand(presented),
+            )
+        )
+
+    def _conversation(self, request: Request, upstream: Upstream, presented: Presented) -> Conversation:
         wire, secret = request.route.wire, self.store.secret
-        body = self._body(request)
-        presented = Presented(wire, body, self._scope(request), self._facts)
         frame = presented.frame
         settings = self.settings.for_model(frame.model)
         side = request.route.side or presented.asks_compaction
-        nears_limit = len(body) > _COMPACT_AT * settings.max_body_bytes
+        nears_limit = presented.size > _COMPACT_AT * settings.max_body_bytes
         if nears_limit and not side and not _is_compacting(request, presented):
             # Told that it overflows, the client compacts its own history before that outgrows the limit.
             window = settings.window or model_named(frame.model).window
-            raise DoesNotFitError(max(len(body) // 4, window + 1), window)
+            raise DoesNotFitError(max(presented.size // 4, window + 1), window)
         has_tools = frame.has_tools
         recall = settings.recall and has_tools and _takes_recall_tools(frame)
         found = self.sessions.recognise(presented, settings.tool_output, stored=not side)

@@ -70,7 +70,7 @@ class Proxy:
         finally:
             report = _report.get()
             report.status = status
-            self._monitor.ended(report)
+            asyncio.get_running_loop().call_soon(self._monitor.ended, report)  # Once the reply is out.
 
     async def _answer(self, request: web.BaseRequest, route: Route | None) -> web.StreamResponse:
         format, token = route.wire.name if route else "chat", self.settings.token

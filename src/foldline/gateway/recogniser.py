@@ -19,6 +19,7 @@ from foldline.settings import Settings
 from foldline.store import Store
 
 _USUAL_ARRIVALS = 8
+_USUAL_BYTES = 64_000
 _MOST_RACES = 3
 _IDLE_SECONDS = 30.0
 # Idle sessions are held only within this share of the memory limit: loading one again is cheap.
@@ -68,6 +69,13 @@ class Recogniser:
         self._extend(journal, 0, presented, tool_output)
         return Recognised(journal)
 
+    def is_at_hand(self, presented: Presented) -> bool:
+        """Whether it adds a little to a session in memory, so that `recognise` will be quick."""
+        held, length = self._in_memory(presented, max(1, len(presented) - _USUAL_ARRIVALS))
+        if held is None or held.journal.warm_model is None:
+            return False
+        return presented.size_after(length) < _USUAL_BYTES and held.journal.is_at_hand()
+
     def flush(self) -> int:
         """Saves what waited for the store to come back, and says how many sessions still wait."""
         with self._lock:
@@ -87,18 +95,9 @@ class Recogniser:
     def _locate(self, presented: Presented) -> tuple[Journal, int] | None:
         """The session that shares the longest prefix, and that prefix's length."""
         for start in dict.fromkeys((max(1, len(presented) - _USUAL_ARRIVALS), 1)):
-            digests = presented.digests(start)[::-1]
-            in_memory = next(
-                (
-                    (self._heads.get(d), len(presented) - back)
-                    for back, d in enumerate(digests)
-                    if d in self._heads
-                ),
-                (None, 0),
-            )
-            held, length = in_memory
+            held, length = self._in_memory(presented, start)
             try:
-                stored = self._store.locate(digests)
+                stored = self._store.locate(presented.digests(start)[::-1])
                 if stored and not (held and held.journal.unsaved and length >= stored[1]):
                     journal = self._journal(stored[0])
                     return (journal, stored[1]) if journal else None
@@ -108,6 +107,12 @@ class Recogniser:
                 if held:
                     return held.journal, length
         return None
+
+    def _in_memory(self, presented: Presented, start: int) -> tuple[_Held | None, int]:
+        for back, digest in enumerate(reversed(presented.digests(start))):
+            if held := self._heads.get(digest):
+                return held, len(presented) - back
+        return None, 0
 
     def _journal(self, session: str) -> Journal | None:
         held = self._held.get(session)

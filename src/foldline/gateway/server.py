@@ -1,6 +1,7 @@
 """Runs the proxy on a socket until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Callable
@@ -50,6 +51,7 @@ async def listening(proxy: Proxy) -> AsyncIterator[str]:
 def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     proxy = Proxy(settings)
     proxy.gateway.warm_up()
+    gc.freeze()  # The price list is large, and would lengthen every full collection.
 
     async def main() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()

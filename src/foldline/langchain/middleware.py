@@ -17,6 +17,7 @@ from foldline.gateway.exchange import Report
 from foldline.gateway.faults import contained
 from foldline.gateway.gateway import Gateway
 from foldline.gateway.http import Request, Route, Upstream
+from foldline.gateway.presented import Presented
 from foldline.langchain.recall import METADATA, NAMES, answers_to, recall_tools
 from foldline.langchain.request import WireRequest
 from foldline.langchain.upstream import Handler, ModelUpstream, reply_in
@@ -86,11 +87,14 @@ class FoldlineMiddleware(AgentMiddleware[Any, Any]):
 class _ModelGateway(Gateway):
     """Here the agent runs the recall tools, and the model knows more than its request shows."""
 
-    def _conversation(self, request: Request, upstream: Upstream) -> Conversation:
-        assert isinstance(upstream, ModelUpstream)
+    def handle(self, request: Request, upstream: Upstream) -> Flow[None]:
         with suppress(StoreError):  # The request reports it.
-            self.maintain()
-        usual, asked = super()._conversation(request, upstream), upstream.asked
+            yield from work(self.maintain)
+        yield from super().handle(request, upstream)
+
+    def _conversation(self, request: Request, upstream: Upstream, presented: Presented) -> Conversation:
+        assert isinstance(upstream, ModelUpstream)
+        usual, asked = super()._conversation(request, upstream, presented), upstream.asked
         caller = structs.replace(
             usual.caller,
             handles=READ in asked.frame.tool_names,

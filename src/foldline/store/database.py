@@ -35,6 +35,9 @@ class Database(Protocol):
     def writing(self, *, alone: bool = False) -> AbstractContextManager[Cursor]:
         """One transaction. With `alone`, no other such transaction runs beside it, and it may take long."""
 
+    def is_at_hand(self) -> bool:
+        """Whether a write now would wait for neither a lock nor the network."""
+
     def vector_type(self, cursor: Cursor) -> str:
         """Makes the column type for vectors available, and names it."""
 

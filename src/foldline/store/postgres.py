@@ -104,6 +104,9 @@ class PostgresDatabase:
                 connection.patience = _CHORE_SECONDS
             yield cursor
 
+    def is_at_hand(self) -> bool:
+        return False
+
     def vector_type(self, cursor: Cursor) -> str:
         cursor.run("CREATE EXTENSION IF NOT EXISTS vector")
         return "vector"

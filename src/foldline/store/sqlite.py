@@ -51,6 +51,18 @@ class SqliteDatabase:
     def writing(self, *, alone: bool = False) -> AbstractContextManager[Self]:
         return self._transaction(self._begin_writing)
 
+    def is_at_hand(self) -> bool:
+        if not self._configured or not self._lock.acquire(blocking=False):
+            return False
+        try:
+            self._connection.execute("BEGIN IMMEDIATE")
+            self._connection.rollback()
+        except sqlite3.Error:
+            return False
+        finally:
+            self._lock.release()
+        return True
+
     def vector_type(self, cursor: Cursor) -> str:
         return self.blob
 

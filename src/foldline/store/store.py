@@ -191,6 +191,9 @@ class Store:
         """Why the last read or the last write failed, if one did."""
         return self._reads.failure or self._writes.failure
 
+    def is_at_hand(self) -> bool:
+        return self._database.is_at_hand()
+
     def check(self) -> None:
         """Raises StoreError unless the database can be read."""
         with self._reads:

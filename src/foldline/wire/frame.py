@@ -43,8 +43,11 @@ class Frame:
 
     def body(self, messages: Iterable[bytes]) -> bytes:
         fields = b"".join(b"%s:%s," % (encode(key), value) for key, value in self.fields.items())
-        history = b",".join((*self.lead, *messages))
-        return b'{%s"%s":[%s]}' % (fields, self.wire.history_key.encode(), history)
+        parts = [*self.lead, *messages] or [b""]
+        # One join, so that a long history is copied once.
+        parts[0] = b'{%s"%s":[%s' % (fields, self.wire.history_key.encode(), parts[0])
+        parts[-1] += b"]}"
+        return b",".join(parts)
 
     @cached_property
     def model(self) -> str:

@@ -50,7 +50,9 @@ def served(format, location, proxies, lag=None, fails=False):
             agent.client = next(clients)
             agent.step(output(number, 600 if number % 3 else 100))
             (session,) = store.sessions()
-            if store.is_leased(session.id) and (waited := waited + 1) > lag:
+            # A proxy that waited takes the lease for an instant, to learn that the work is done.
+            waited = waited + 1 if store.is_leased(session.id) else 0
+            if waited and waited > lag:
                 eventually(partial(summariser.finish, store, session.id))
                 waited = 0
         if proxies == 1:

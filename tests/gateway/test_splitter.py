@@ -4,7 +4,7 @@ import random
 import pytest
 
 from foldline import InputError
-from foldline.gateway.splitter import Splitter
+from foldline.gateway.splitter import BodySplitter
 from foldline.wire import FORMATS
 from tests.agents import output
 from tests.testing.clients import user
@@ -19,7 +19,7 @@ def parts(splitter, body, scope=b"tenant"):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_what_is_remembered_never_changes_how_a_body_is_read(seed):
-    draw, splitter = random.Random(seed), Splitter()
+    draw, splitter = random.Random(seed), BodySplitter()
     messages, indent = [user(output(n, 1500)) for n in range(8)], draw.choice([None, 1])
     before, after = {"model": "m"}, {}
     for turn in range(60):
@@ -39,15 +39,15 @@ def test_what_is_remembered_never_changes_how_a_body_is_read(seed):
         marked = user([{"type": "text", "text": "Go on.", "cache_control": {"type": "ephemeral"}}])
         sent = messages + [marked] * draw.randint(0, 2)
         body = json.dumps(before | {"messages": sent} | after, indent=indent).encode()
-        assert parts(splitter, body) == parts(Splitter(), body)
+        assert parts(splitter, body) == parts(BodySplitter(), body)
 
 
 def test_a_known_opening_does_not_hide_what_follows_it():
-    splitter = Splitter()
+    splitter = BodySplitter()
     body = json.dumps({"messages": [user(output(n, 1500)) for n in range(8)]}).encode()
     for ending in (b', "messages": [{"role": "user", "content": "Other."}]}', b', "messages": []}'):
         parts(splitter, body)
-        assert parts(splitter, body[:-1] + ending) == parts(Splitter(), body[:-1] + ending)
+        assert parts(splitter, body[:-1] + ending) == parts(BodySplitter(), body[:-1] + ending)
     parts(splitter, body)
     with pytest.raises(InputError):
         parts(splitter, body[:-5])

@@ -23,7 +23,7 @@ from foldline.gateway.presented import Presented
 from foldline.gateway.recall import HIDDEN
 from foldline.gateway.recogniser import Recogniser
 from foldline.gateway.rounds import fetch
-from foldline.gateway.splitter import Splitter, Unseen
+from foldline.gateway.splitter import BodySplitter, Unseen
 from foldline.gateway.tenants import account_of, scope_of
 from foldline.log.events import Limited
 from foldline.models import model_named
@@ -50,7 +50,7 @@ class Gateway:
         self.store = open_store(settings.store)
         self.sessions = Recogniser(self.store, settings)
         self._observe = observe
-        self._splitter = Splitter()
+        self._splitter = BodySplitter()
         self._chains = Chains()
         self._limits: dict[tuple[bytes, str], Limited] = {}
         self._pruned = float("-inf")

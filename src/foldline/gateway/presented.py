@@ -2,19 +2,23 @@
 
 import hashlib
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import compress, count, pairwise
+from operator import attrgetter
 
 from foldline.codec import MAX_DEPTH, Json, check_depth, decode, encode
-from foldline.gateway.splitter import KEY_BYTES, Splitter, Unseen
+from foldline.gateway.splitter import KEY_BYTES, BodySplitter, Unseen
 from foldline.log.piece import Piece, client_piece
 from foldline.wire.format import Format
 from foldline.wire.frame import Frame
 from foldline.wire.marks import Mark, take_marks
 
+_key, _spelling, _marked = attrgetter("key"), attrgetter("spelling"), attrgetter("marked")
+
 
 class Presented:
-    def __init__(self, wire: Format, body: bytes, scope: bytes, splitter: Splitter) -> None:
+    def __init__(self, wire: Format, body: bytes, scope: bytes, splitter: BodySplitter) -> None:
         split = splitter.split(wire, scope, body)
         fields, raws, facts = split.fields, split.raws, split.facts
         lead = next((position for position, known in enumerate(facts) if not known.leads), len(facts))
@@ -29,12 +33,15 @@ class Presented:
             raise Unseen("the request shows no history")
         self.asks_compaction = facts[-1].asks_compaction or "compaction" in fields
         self._raws, facts = raws[lead:], facts[lead:]
-        self._ends = [end for end, known in enumerate(facts, 1) if known.key or end == len(facts)]
-        self._keys = b"".join([known.key for known in facts]).ljust(len(self._ends) * KEY_BYTES)
-        self.spellings = [known.spelling for known in facts]
-        if len(self._ends) < len(facts):
+        keys = list(map(_key, facts))
+        self.spellings = list(map(_spelling, facts))
+        self._ends: Sequence[int] = range(1, len(facts) + 1)
+        if not all(keys):
+            self._ends = [end for end, key in enumerate(keys, 1) if key or end == len(facts)]
             self.spellings = [b"".join(self.spellings[a:b]) for a, b in pairwise((0, *self._ends))]
-        marked = {bisect_right(self._ends, at) + 1 for at, known in enumerate(facts) if known.marked}
+        self._keys = b"".join(keys).ljust(len(self._ends) * KEY_BYTES)
+        self._digests: list[bytes] = []
+        marked = {bisect_right(self._ends, at) + 1 for at in compress(count(), map(_marked, facts))}
         self.marks: dict[int, list[Mark]] = {number: take_marks(self._items(number)) for number in marked}
 
     def __len__(self) -> int:
@@ -45,12 +52,14 @@ class Presented:
 
     def digests(self, start: int = 1) -> list[bytes]:
         """What identifies the first `start` messages, and each longer prefix, within the tenant."""
-        running = hashlib.sha256(self.scope + self._keys[: (start - 1) * KEY_BYTES])
-        found = []
-        for offset in range((start - 1) * KEY_BYTES, len(self._keys), KEY_BYTES):
-            running.update(self._keys[offset : offset + KEY_BYTES])
-            found.append(running.digest()[:KEY_BYTES])
-        return found
+        wanted = len(self) - start + 1
+        if len(self._digests) < wanted:
+            running = hashlib.sha256(self.scope + self._keys[: (start - 1) * KEY_BYTES])
+            self._digests = []
+            for offset in range((start - 1) * KEY_BYTES, len(self._keys), KEY_BYTES):
+                running.update(self._keys[offset : offset + KEY_BYTES])
+                self._digests.append(running.digest()[:KEY_BYTES])
+        return self._digests[len(self._digests) - wanted :]
 
     @property
     def newest_words(self) -> str:

@@ -59,7 +59,7 @@ class _Opening(Struct, frozen=True, eq=False):
     facts: list[Facts]
 
 
-class Splitter:
+class BodySplitter:
     def __init__(self) -> None:
         # Two generations, so that what is in use survives when the older one is dropped.
         self._young: dict[bytes, Facts] = {}

@@ -76,7 +76,7 @@ class History:
     @property
     def is_untouched(self) -> bool:
         """Whether the view is still the client's own history."""
-        return len(self.view.entries) == len(self.messages) and not any(entry.edited for entry in self.view)
+        return len(self.view.entries) == len(self.messages) and not self.view.edited_entries
 
     @property
     def binds_reasoning(self) -> bool:

@@ -23,21 +23,24 @@ class View:
         self.tokens = sum(entry.piece.tokens for entry in self.entries)
         self.size = sum(len(entry.piece.raw) for entry in self.entries)
         self.soft_tokens = sum(entry.piece.soft_tokens for entry in self.entries)
+        self.edited_entries = sum(entry.edited for entry in self.entries)
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self.entries)
 
     def append(self, entry: Entry) -> None:
         self.entries.append(entry)
-        self._total(entry.piece, 1)
+        self._total(entry, 1)
 
     def replace(self, position: int, entries: list[Entry]) -> None:
-        self._total(self.entries[position].piece, -1)
+        self._total(self.entries[position], -1)
         self.entries[position : position + 1] = entries
         for entry in entries:
-            self._total(entry.piece, 1)
+            self._total(entry, 1)
 
-    def _total(self, piece: Piece, sign: int) -> None:
+    def _total(self, entry: Entry, sign: int) -> None:
+        piece = entry.piece
+        self.edited_entries += sign * entry.edited
         self.tokens += sign * piece.tokens
         self.soft_tokens += sign * piece.soft_tokens
         self.size += sign * len(piece.raw)

@@ -13,7 +13,7 @@ from foldline.testing import Provider
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-COMMAND = re.compile(r"^(?:uv run )?(foldline (?!serve|ui|mcp).*)", re.MULTILINE)
+COMMAND = re.compile(r"^(?:uv run --no-dev )?(foldline (?!serve|ui|mcp).*)", re.MULTILINE)
 
 
 def program_of(page):

@@ -6,7 +6,7 @@ from foldline.log.history import History
 from foldline.models import Model
 
 _INSTRUCTION_TOKENS = 400
-_REFETCHES_PER_FOLD = 2.0
+_REFETCHES_PER_FOLD = 1.0
 _REFETCH_OUTPUT, _REFETCH_RESULT, _REFETCH_CALLS_CARRIED = 150, 2000, 10
 _LONGEST_BACKOFF = 512
 

@@ -17,7 +17,7 @@ from foldline.shrink.preview import preview
 from foldline.shrink.reshape import reshape
 from foldline.wire.parts import Part
 
-_PREVIEW_SHARE = 0.5
+_PREVIEW_SHARE = 0.375
 _SMALLEST_RESHAPED = 100
 
 

@@ -1,8 +1,10 @@
 """A session whose requests alternate between proxies is served as one proxy would serve it."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
+from zlib import crc32
 
 import pytest
 
@@ -35,13 +37,19 @@ class Summariser:
         return not store.is_leased(session)
 
 
+def steady(request):
+    """The provider's own ids count its requests, among which a background summary comes early or late."""
+    reply = busy(request)
+    return replace(reply, calls=[replace(reply.calls[0], id=f"call_{crc32(request.raw)}")])
+
+
 def served(format, location, proxies, lag=None, fails=False):
     """The views sent and the summaries paid for. In the background, a summary takes `lag` steps."""
     summariser = Summariser(fails)
     options = {} if lag is None else {"summariser": summariser}
     settings = {"window": 2 * WINDOW, "store": location, "background": lag is not None}
     with ExitStack() as stack:
-        provider = stack.enter_context(Provider(2 * WINDOW, busy, **options))
+        provider = stack.enter_context(Provider(2 * WINDOW, steady, **options))
         urls = [stack.enter_context(serving(provider.url, **settings)).url for _ in range(proxies)]
         clients = cycle([stack.enter_context(sdk(format, url)) for url in urls])
         store = stack.enter_context(closing(open_store(location)))

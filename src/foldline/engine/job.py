@@ -54,10 +54,10 @@ class Job:
         self._stop: Cancel = lambda: None
 
     def start(self) -> Flow[None]:
+        # The client's next request may reach another process at once, and must find the lease taken.
+        yield from self._cancellable(work(self._lease))
         self._stop = yield from spawn(self._run())
         yield from spawn(self._watch())
-        # The client's next request may reach another process at once, and must find the lease taken.
-        yield from work(self._lease)
 
     def drop(self) -> None:
         """For when foldline is closed."""
@@ -66,16 +66,22 @@ class Job:
 
     def wait(self) -> Flow[None]:
         """A waiter that goes away takes the fold with it."""
-        pause = 0.0005
+        return self._cancellable(self._until_done())
+
+    def _cancellable(self, flow: Flow[object]) -> Flow[None]:
         try:
-            while not self.done:
-                yield from sleep(pause)
-                pause = min(pause * 1.2, 0.02)
-                if time.monotonic() > self._deadline + 1:
-                    yield from self._abandon("failed", "the summariser did not answer in time")
+            yield from flow
         except Cancelled:
             yield from self._abandon("cancelled", "the request was cancelled")
             raise
+
+    def _until_done(self) -> Flow[None]:
+        pause = 0.0005
+        while not self.done:
+            yield from sleep(pause)
+            pause = min(pause * 1.2, 0.02)
+            if time.monotonic() > self._deadline + 1:
+                yield from self._abandon("failed", "the summariser did not answer in time")
 
     def _run(self) -> Flow[None]:
         try:

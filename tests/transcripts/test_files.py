@@ -65,6 +65,9 @@ def test_half_a_character_is_replaced(tmp_path):
         (lines(logs.CHAT) + '{"role": "user",}', "line 4.*not JSON"),
         ('{"name": "x"}', "unknown shape"),
         ('{"messages": []}', "no messages"),
+        ('{"messages": [{"type": "human", "content": "x"}]}', "nothing in 'messages' has a role"),
+        ('{"role": "us', "column 10: not JSON: Unterminated string$"),
+        ([*logs.CHAT[:2], {"role": "tool", "content": "x"}], "line 3: orphaned result: it has no call id"),
         (b'{"role": "user", "content": "caf\xe9"}', "byte 32: not UTF-8"),
         (gzip.compress(b"[]" * 99)[:-9], "damaged gzip"),
         ([{"messages": [logs.CHAT[0], {"role": "user", "content": 5}]}], r"message 2: .*got `int`.*content"),
@@ -100,12 +103,16 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path):
 
 def test_a_folder_gives_every_transcript_and_reports_the_rest(tmp_path, caplog):
     (tmp_path / "old").mkdir()
-    files = {"a.jsonl": logs.CHAT, "old/b.jsonl": logs.PI, "package.json": [{"name": "x"}], "notes.md": []}
-    for name, records in files.items():
+    files = {"a.jsonl": logs.CHAT, "old/b.jsonl": logs.PI, "notes.md": logs.CHAT}
+    strays = {
+        "package.json": [{"name": "x"}],
+        "users.json": [{"role": "admin"}],
+        "torn.jsonl": logs.CHAT[::2],
+    }
+    for name, records in (files | strays).items():
         (tmp_path / name).write_bytes(lines(records).encode())
     assert [transcript.name for transcript in load(tmp_path)] == ["a", "old/b"]
-    assert "package.json" in caplog.text
-    assert "notes.md" in caplog.text
+    assert len(caplog.records) == len(strays) and all(name in caplog.text for name in strays)
 
 
 def test_a_folder_without_transcripts_is_refused(tmp_path):
@@ -140,4 +147,7 @@ def test_a_damaged_log_is_repaired_or_refused(tmp_path, kind):
         except InputError as error:
             assert str(path) in str(error)
         else:
-            assert all(paired_calls(t) >= 0 if t.notes else t.messages for t in transcripts)
+            for transcript in transcripts:
+                assert transcript.messages
+                if transcript.notes:
+                    paired_calls(transcript)

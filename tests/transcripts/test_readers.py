@@ -3,7 +3,7 @@ import json
 import pytest
 
 from foldline.tokens import count
-from foldline.transcripts import detect_format, load, sample
+from foldline.transcripts import load, sample
 from tests import corpus
 from tests.transcripts import logs
 from tests.transcripts.logs import call, entry, output, paired_calls, read, result, said, text, use
@@ -78,6 +78,23 @@ def test_each_rollout_in_a_file_is_a_transcript(tmp_path):
     assert found == [(f"runs#{n}", {"model": "gpt-x"}, 3) for n in (1, 2)]
 
 
+def test_each_list_of_messages_in_a_file_is_a_transcript(tmp_path):
+    (tmp_path / "runs.jsonl").write_text(logs.lines([logs.CHAT, logs.ANTHROPIC]), "utf-8")
+    found = [(t.format, t.messages) for t in load(tmp_path / "runs.jsonl")]
+    assert found == [("chat", logs.CHAT), ("anthropic", logs.ANTHROPIC)]
+
+
+def test_a_log_of_requests_gives_the_last_request_of_each_session(tmp_path):
+    marked = {"role": "user", "content": [text("列出文件") | {"cache_control": {"type": "ephemeral"}}]}
+    other = [{"role": "user", "content": "Name this chat."}]
+    requests = [[marked], other, logs.ANTHROPIC[:2], logs.ANTHROPIC]
+    (tmp_path / "sent.jsonl").write_text(logs.lines({"messages": each} for each in requests), "utf-8")
+    assert [(t.messages, t.notes) for t in load(tmp_path / "sent.jsonl")] == [
+        (other, ()),
+        (logs.ANTHROPIC, ("earlier requests of the session left out: 2",)),
+    ]
+
+
 def test_a_trajectory_is_joined_with_its_continuation_and_listed_once(tmp_path):
     steps = [
         {"source": "user", "message": "summary", "is_copied_context": True},
@@ -116,8 +133,8 @@ def test_wire_messages_stay_as_they_are_even_with_an_unanswered_call(tmp_path, f
         ({"instructions": "x"}, "responses"),
     ],
 )
-def test_parameters_tell_the_format_of_plain_messages(params, format):
-    assert detect_format(logs.CHAT[:1], params) == format
+def test_parameters_tell_the_format_of_plain_messages(tmp_path, params, format):
+    assert read(tmp_path, [params | {"messages": logs.CHAT[:1]}]).format == format
 
 
 def test_the_sample_is_a_long_valid_session():

@@ -85,11 +85,6 @@ class Body(Struct):
     input: str | list[object] | None = None
 
 
-def detect_format(messages: list[Json], params: Json) -> str:
-    """The wire format of a request. Plain text messages are valid in all three and count as "chat"."""
-    return next(_format_signs(messages, params), "chat")
-
-
 def is_body(record: Record) -> bool:
     if record.has("messages"):
         return not isinstance(record.value["messages"], dict)
@@ -100,11 +95,18 @@ def is_message(record: Record) -> bool:
     return record.has("role") or record.has("type", "call_id")
 
 
+def is_list(record: Record) -> bool:
+    items = record.value if isinstance(record.value, list) else ()
+    return any(is_message(Record(record.place, item)) for item in items)
+
+
 def read_body(name: str, record: Record) -> Transcript:
     record.read(Body)
     key = "messages" if record.has("messages") else "input"
     params = {field: value for field, value in record.value.items() if field != key}
     items = numbered(record, record.value[key])
+    if items and not any(map(is_message, items)):
+        raise record.error(f"unknown shape: nothing in {key!r} has a role")
     return read_messages(name, items, params, "responses" if key == "input" else None)
 
 
@@ -117,7 +119,8 @@ def numbered(record: Record, messages: str | list[object] | None) -> list[Record
 def read_messages(name: str, records: list[Record], params: Json, format: str | None = None) -> Transcript:
     checked = [record.read(Message) for record in records]
     messages = [record.value for record in records]
-    format = format or detect_format(messages, params)
+    # Plain text messages are valid in all three formats.
+    format = format or next(_format_signs(messages, params), "chat")
     waiting: Counter[str] = Counter()
     previous_role = None
     for record, message in zip(records, checked, strict=True):
@@ -129,7 +132,10 @@ def read_messages(name: str, records: list[Record], params: Json, format: str | 
         waiting.update(_call_ids(message))
         for call_id in _result_ids(message):
             if not waiting[call_id]:
-                raise record.error(f"orphaned result: no call with the id {call_id!r} is waiting for it")
+                cause = (
+                    f"no call with the id {call_id!r} is waiting for it" if call_id else "it has no call id"
+                )
+                raise record.error(f"orphaned result: {cause}")
             waiting[call_id] -= 1
     return Transcript(name, format, params, messages)
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from foldline.errors import InputError
 from foldline.transcripts import atif, bodies, claude_code, pi, rollouts
 from foldline.transcripts.records import Record, check_depth, read_records
-from foldline.transcripts.transcript import NotATranscriptError, Notes, Transcript
+from foldline.transcripts.repeats import last_requests
+from foldline.transcripts.transcript import Notes, Transcript
 
 _logger = logging.getLogger("foldline")
 
@@ -34,19 +35,19 @@ def sample() -> Transcript:
 
 
 def _load_folder(folder: Path) -> list[Transcript]:
+    """Agents keep other JSON beside their logs, and crash while writing, so no one file stops the rest."""
     found: dict[Path, list[Transcript]] = {}
     joined: set[Path] = set()
-    for path in sorted(filter(os.path.isfile, folder.rglob("*"))):
-        if not _JSON_ENDING.search(path.name):
-            _logger.warning("skipped %r: not a .json or .jsonl file", str(path))
+    for path in sorted(folder.rglob("*")):
+        if not (_JSON_ENDING.search(path.name) and os.path.isfile(path)):
             continue
         try:
             found[path] = _load_file(path, _JSON_ENDING.sub("", path.relative_to(folder).as_posix()), joined)
-        except NotATranscriptError as error:
-            _logger.warning("skipped %r", str(error))
+        except InputError as error:
+            _logger.warning("skipped %s", error)
     transcripts = [transcript for path in found if path not in joined for transcript in found[path]]
     if not transcripts:
-        raise InputError(f"{folder}: the folder holds no transcript")
+        raise InputError(f"{folder}: the folder holds no transcript in a .json, .jsonl or .ndjson file")
     return transcripts
 
 
@@ -56,18 +57,20 @@ def _load_file(path: Path, name: str, joined: set[Path]) -> list[Transcript]:
         records = read_records(path, notes)
         if records and _is_whole(records[0]):
             names = [f"{name}#{n}" for n in range(1, len(records) + 1)] if len(records) > 1 else [name]
-            return [
-                _read_whole(own_name, record, notes.copy(), path, joined)
-                for own_name, record in zip(names, records, strict=True)
-            ]
+            named = zip(names, records, strict=True)
+            return last_requests(
+                [_read_whole(own, record, notes.copy(), path, joined) for own, record in named]
+            )
         return [_finished(_read_log(name, records, notes), notes)]
     except InputError as error:
-        raise type(error)(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error}") from None
 
 
 def _is_whole(record: Record) -> bool:
     """Whether the record is a transcript by itself, and not one line of a log."""
-    return atif.recognises(record) or rollouts.is_rollout(record) or bodies.is_body(record)
+    return any(
+        test(record) for test in (atif.recognises, rollouts.is_rollout, bodies.is_body, bodies.is_list)
+    )
 
 
 def _read_whole(name: str, record: Record, notes: Notes, path: Path, joined: set[Path]) -> Transcript:
@@ -77,7 +80,9 @@ def _read_whole(name: str, record: Record, notes: Notes, path: Path, joined: set
         return _finished(rollouts.read_rollout(name, record, notes), notes)
     if bodies.is_body(record):
         return _finished(bodies.read_body(name, record), notes)
-    raise record.error("expected a request body, a rollout or a trajectory, like the first record")
+    if bodies.is_list(record):
+        return _finished(bodies.read_messages(name, bodies.numbered(record, record.value), {}), notes)
+    raise record.error("expected a whole transcript, like the first record")
 
 
 def _read_log(name: str, records: list[Record], notes: Notes) -> Transcript:
@@ -86,7 +91,7 @@ def _read_log(name: str, records: list[Record], notes: Notes) -> Transcript:
             return read(name, records, notes)
     if any(map(bodies.is_message, records)):
         return bodies.read_messages(name, records, {})
-    raise NotATranscriptError(
+    raise InputError(
         "unknown shape: expected a request body, a list of messages, "
         "a Claude Code, pi or Codex log, an ATIF trajectory or Responses rollouts"
     )
@@ -94,6 +99,6 @@ def _read_log(name: str, records: list[Record], notes: Notes) -> Transcript:
 
 def _finished(transcript: Transcript, notes: Notes) -> Transcript:
     if not transcript.messages:
-        raise NotATranscriptError(f"{transcript.name!r} holds no messages")
+        raise InputError(f"{transcript.name!r} holds no messages")
     check_depth([transcript.params, transcript.messages])
     return replace(transcript, notes=notes.lines())

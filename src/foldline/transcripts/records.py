@@ -13,7 +13,7 @@ import msgspec
 
 from foldline.codec import decode
 from foldline.errors import InputError
-from foldline.transcripts.transcript import NotATranscriptError, Notes
+from foldline.transcripts.transcript import Notes
 
 MAX_BYTES = 512 * 2**20
 MAX_DEPTH = 200
@@ -48,9 +48,9 @@ def read_records(path: Path, notes: Notes) -> list[Record]:
     """The file's values in order. A file that is one array gives its items."""
     text = _read_text(path).rstrip()
     if not text:
-        raise NotATranscriptError("the file is empty")
+        raise InputError("the file is empty")
     if text.lstrip()[0] not in "[{":
-        raise NotATranscriptError("not JSON: the file starts with neither { nor [")
+        raise InputError("not JSON: the file starts with neither { nor [")
     records = list(_split(text, notes))
     if len(records) == 1 and isinstance(records[0].value, list):
         return [Record(f"item {number}", item) for number, item in enumerate(records[0].value, 1)]
@@ -102,7 +102,8 @@ def _split(text: str, notes: Notes) -> Iterator[Record]:
             if done and _is_cut_short(text, start, error):
                 notes["cut-off last record left out"] += 1
                 return
-            raise InputError(f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from None
+            cause = re.sub(r"( starting)? at$", "", error.msg)
+            raise InputError(f"line {error.lineno}, column {error.colno}: not JSON: {cause}") from None
         except InputError as error:
             if not one_per_line:
                 raise InputError(f"line {line}: {error}") from None

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 
 from foldline.codec import Json
-from foldline.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -17,10 +16,6 @@ class Transcript:
     messages: list[Json]
     notes: tuple[str, ...] = ()
     """What was left out or repaired."""
-
-
-class NotATranscriptError(InputError):
-    """The file holds something else, as opposed to a transcript that is damaged."""
 
 
 class Notes(Counter[str]):

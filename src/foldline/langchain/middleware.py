@@ -56,9 +56,8 @@ class FoldlineMiddleware(AgentMiddleware[Any, Any]):
         own_tools = [tool for tool in request.tools if getattr(tool, "name", None) not in NAMES]
         without_recall = request.override(tools=own_tools)
         asked = None
-        if not getattr(
-            request.model, "use_previous_response_id", False
-        ):  # Else the provider holds the history.
+        provider_holds_history = getattr(request.model, "use_previous_response_id", False)
+        if not provider_holds_history:
             # A model that is given no tools may not take any.
             reading = work(lambda: WireRequest(request if own_tools else without_recall))
             asked = yield from contained(reading, None, "the request goes out as it came")

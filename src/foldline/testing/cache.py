@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 
 from foldline.codec import Json, encode
-from foldline.testing.prompt import Turn, fingerprint, prefixes
+from foldline.testing.prompt import STANDING_ROLES, Turn, fingerprint, prefixes
 
 _MAX_ENTRIES = 100_000
 _LOOK_BACK = 20
-_INSTRUCTIONS = ("tools", "instructions", "system", "developer")
 
 
 class Cache:
@@ -22,7 +21,7 @@ class Cache:
         for turn, block, key in prefixes(turns, str(body.get("model"))):
             total += block.tokens
             read = total if key in self._entries else read
-            leading = leading and turn.role in _INSTRUCTIONS
+            leading = leading and turn.role in STANDING_ROLES
             instructions = key if leading else instructions
         self._write((instructions, key))
         return read, 0

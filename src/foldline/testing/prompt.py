@@ -12,6 +12,7 @@ from foldline.codec import Json, decode, encode
 from foldline.errors import InputError
 
 IMAGE_TOKENS = 765
+STANDING_ROLES = ("tools", "instructions", "system", "developer")
 _MEDIA = frozenset({"image", "image_url", "input_image", "input_file", "file", "input_audio"})
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 

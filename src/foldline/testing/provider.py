@@ -14,7 +14,7 @@ from foldline.testing.apis.base import Api, require
 from foldline.testing.apis.chat import Chat
 from foldline.testing.apis.responses import Responses
 from foldline.testing.cache import Cache
-from foldline.testing.prompt import RefusedError, size
+from foldline.testing.prompt import STANDING_ROLES, RefusedError, size
 from foldline.testing.script import Call, Reply, Request, Script
 from foldline.testing.summaries import scripted_summary
 
@@ -169,12 +169,7 @@ class Provider:
     def _truncate(self, request: Request) -> None:
         kept = []
         for turn in request.turns[:-1]:
-            if request.tokens > self.window and turn.role not in (
-                "tools",
-                "instructions",
-                "system",
-                "developer",
-            ):
+            if request.tokens > self.window and turn.role not in STANDING_ROLES:
                 request.tokens -= size([turn])
                 request.truncated = True
             else:

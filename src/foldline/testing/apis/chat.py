@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 from foldline.codec import Json
 from foldline.testing.apis.base import Api, arguments, fragments, output_tokens, require
-from foldline.testing.prompt import Block, Turn, block, call_block, content_blocks, read_each, read_tools
+from foldline.testing.prompt import (
+    Block,
+    RefusedError,
+    Turn,
+    block,
+    call_block,
+    content_blocks,
+    read_each,
+    read_tools,
+)
 from foldline.testing.script import Reply, Request
 
 
@@ -47,8 +56,7 @@ def _check_pairing(turns: list[Turn]) -> None:
             waiting.remove(turn.blocks[0].id)
             continue
         if waiting:
-            require(
-                False,
+            raise RefusedError(
                 f"messages.{index}: an assistant message with 'tool_calls' must be followed by tool messages "
                 f"responding to each 'tool_call_id'. These had no response: {', '.join(waiting)}",
             )

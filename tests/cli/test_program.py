@@ -125,3 +125,24 @@ def test_the_shell_completes_commands_and_sessions(tmp_path):
     assert completions("foldline sea") == ["search"]
     assert completions("foldline show f") == ["fix-login"]
     assert completions(f"foldline undo --store {tmp_path}/other.db f") == ["far-away"]
+
+
+def test_an_export_never_replaces_the_store():
+    record(steps=1)
+    before = stored_events()
+    outcome = foldline("export", "-o", os.environ["FOLDLINE_STORE"])
+    assert outcome.code == 2 and "reads from it" in outcome.err
+    assert stored_events() == before
+
+
+def test_escapes_in_a_warning_never_reach_the_terminal():
+    record(f"name{HOSTILE}", steps=8)
+    with Provider(summariser=lambda _: Reply(status=401)) as provider:
+        outcome = spawned("compact", "last", "--endpoint", provider.url)
+    assert outcome.code == 3 and not set(RAW) & set(outcome.err)
+
+
+@pytest.mark.parametrize("line", [["show", "last", "3", "--fold", "1"], ["pin", "last", "rule", " "]])
+def test_an_argument_that_would_have_no_effect_is_refused(line):
+    record()
+    assert foldline(*line).code == 2

@@ -3,7 +3,8 @@ import stat
 
 import pytest
 
-from foldline.testing import Provider
+from foldline.cli.output import print_table
+from foldline.testing import Provider, Reply, scripted_summary
 from tests import corpus
 from tests.agents import summaries
 from tests.cli.commands import HOSTILE, RAW, foldline, result, spawned, step
@@ -69,11 +70,12 @@ def test_a_bad_file_gets_one_clear_line(transcript, content, cause):
         (["--set", "window"], "NAME=VALUE"),
         (["--config", "missing.toml"], "missing.toml"),
         (["--html", "no/such/folder/report.html"], "there is no folder"),
+        (["--html", "."], "not a regular file"),
     ],
 )
 def test_bad_options_get_a_message_and_no_traceback(arguments, cause):
     outcome = foldline("replay", *arguments)
-    assert outcome.code == 2 and cause in outcome.err
+    assert outcome.code == 2 and cause in outcome.err and "Replaying" not in outcome.err
 
 
 def test_a_folder_gives_every_transcript_in_it(transcript):
@@ -91,6 +93,50 @@ def test_an_endpoint_writes_the_summaries_and_is_named(transcript):
         outcome = foldline("replay", transcript, "--window", 6000, *options)
         assert f"Summaries came from writer at {provider.url}" in outcome.out
     assert {request.body["model"] for request in summaries(provider)} == {"writer"}
+
+
+def test_an_endpoint_that_writes_no_summary_is_an_error_and_not_a_saving(transcript):
+    with Provider(summariser=lambda _: Reply(status=401)) as provider:
+        options = ["--set", "strategy=summary", "--endpoint", provider.url, "--model", "writer"]
+        outcome = foldline("replay", transcript, "--window", 6000, *options)
+    assert (outcome.code, outcome.out) == (3, "")
+    assert "session run: no summary" in outcome.err and "no summary came from" in outcome.err
+
+
+def test_summaries_that_failed_are_counted(transcript):
+    def only_once(request):
+        is_first = len(provider.requests) == 1
+        return Reply(scripted_summary(request.last_user_text, 200)) if is_first else Reply(status=401)
+
+    with Provider(summariser=only_once) as provider:
+        options = ["--set", "strategy=summary", "--endpoint", provider.url, "--model", "writer"]
+        outcome = foldline("replay", transcript, "--window", 6000, *options)
+    assert outcome.code == 0 and "failed, which changes the cost" in outcome.out
+
+
+def test_a_window_that_is_only_assumed_is_said_to_be(transcript):
+    assert "128,000 tokens are assumed" in foldline("replay", transcript).err
+    assert "assumed" not in foldline("replay", transcript, "--window", 6000).err
+
+
+def test_a_session_without_a_reply_does_not_hide_the_price_of_the_rest(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps({"model": "gpt-4o", "messages": MESSAGES}))
+    (tmp_path / "closed.json").write_text(json.dumps([{"role": "user", "content": "/exit"}]))
+    outcome = foldline("replay", tmp_path)
+    assert "Cost, in money" in outcome.out and "skipped closed" in outcome.err
+
+
+def test_in_a_narrow_terminal_a_table_goes_on_below(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "24")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    print_table(["", "foldline", "mask", "sliding"], [["Cost", "694.6k", "1.35M", "1.63M"]])
+    assert capsys.readouterr().out.splitlines() == [
+        "      foldline   mask",
+        "Cost    694.6k  1.35M",
+        "",
+        "      sliding",
+        "Cost    1.63M",
+    ]
 
 
 def test_the_page_is_private_even_if_it_replaces_a_public_file(transcript):

@@ -80,7 +80,7 @@ def pin(
     from foldline.engine import controls
     from foldline.report.catalogue import find, journal_of
 
-    choices = sum(map(bool, (text, handle, remove)))
+    choices = sum(map(bool, (text and text.strip(), handle, remove)))
     if choices != (name is not None):
         raise InputError("give a pin's name and one of its text, --handle or --remove")
     settings = settings_from(config, assignments, store=store, window=window)

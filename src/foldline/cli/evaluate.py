@@ -12,11 +12,11 @@ from foldline.cli.options import (
     Config,
     EndpointUrl,
     ModelName,
+    Transcripts,
     Window,
     assigned,
     settings_from,
 )
-from foldline.cli.replay import Transcripts
 from foldline.errors import InputError, SettingsError
 
 if TYPE_CHECKING:
@@ -63,8 +63,9 @@ def evaluate(
 ) -> None:
     """Compare strategies and settings on your own transcripts."""
     from foldline.cli import scores, trials
+    from foldline.cli.files import check_target, write_file
     from foldline.cli.output import note, print_json, say, show_warnings
-    from foldline.evaluate.comparison import FOLDLINE, UNCOMPACTED, comparison_json, totals
+    from foldline.evaluate.comparison import FOLDLINE, comparison_json, totals
     from foldline.evaluate.plot import plot as draw
     from foldline.evaluate.thresholds import failures, share_from
 
@@ -84,15 +85,16 @@ def evaluate(
     for kind in trials.KINDS:
         if f"min-{kind}" in limits and not any(each.kind == kind for each in chosen):
             raise SettingsError(f"--min-{kind} needs --endpoint and at least one trial of that kind")
-    if plot and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir()):
-        raise InputError(f"cannot write {plot}: name an .svg file in a folder that exists")
+    if plot:
+        if plot.suffix.lower() != ".svg":
+            raise InputError(f"--plot takes the .svg file to write, and {plot} is not one")
+        check_target(plot)
 
     sessions = scores.play_all(scores.replays_of(paths or [], None), strategies, settings)
     total = totals(sessions)
     if plot:
-        plot.write_text(
-            draw(total, f"Cost and retention in a window of {scores.windows_of(sessions)} tokens"), "utf-8"
-        )
+        title = f"Cost and retention in a window of {scores.windows_of(sessions)} tokens"
+        write_file(plot, draw(total, title), private=False)
         note(f"Wrote {plot}")
     if not as_json:
         say()
@@ -100,20 +102,7 @@ def evaluate(
         say(f"\nWindow: {scores.windows_of(sessions)} tokens. Summaries were scripted and hold no facts.")
     verdicts = trials.examine_all(examinee, chosen, strategies, trial_window) if examinee else {}
 
-    own = total[FOLDLINE]
-    measured = {
-        "max-cost": own.cost / total[UNCOMPACTED].cost,
-        "min-identifiers": own.identifiers_in_view,
-        "max-refetches": own.refetch_rate,
-        "min-words": own.users_words,
-        "max-invalid": own.invalid,
-    }
-    for kind in trials.KINDS:
-        if results := trials.outcomes(verdicts.get(FOLDLINE, ()), kind):
-            measured[f"min-{kind}"] = sum(results) / len(results)
-    failed = failures(limits, measured)
-    if own.refused and "max-cost" in limits:
-        failed.append(f"--max-cost is not met by failing: {own.refused:,} calls could not be made to fit")
+    failed = failures(limits, total, trials.pass_rates(verdicts.get(FOLDLINE, ())))
     if as_json:
         print_json(comparison_json(sessions, "scripted") | {"trials": verdicts, "failed": failed})
     elif verdicts:

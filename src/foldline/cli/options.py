@@ -3,13 +3,17 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from foldline.errors import SettingsError
 
 if TYPE_CHECKING:
     from foldline.settings import Settings
 
+Transcripts = Annotated[
+    list[Path] | None,
+    Argument(metavar="FILE", help="Transcripts, or folders of them. With none, a sample is played."),
+]
 Window = Annotated[
     int | None, Option(metavar="TOKENS", help="The context window. By default, the model's own.")
 ]

@@ -1,28 +1,21 @@
 """Writing to a terminal. Whatever comes from a transcript goes through `plain`, so it stays text."""
 
 import logging
-import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from foldline.codec import encode
-from foldline.errors import InputError
 
 # Control characters, and the marks that reorder what follows them.
 _CONTROLS = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
-_PIPE_WIDTH = 240
+_GAP = "  "
 _NARROWEST_LAST_COLUMN = 12
 
 
@@ -56,47 +49,47 @@ def print_json(value: object) -> None:
     sys.stdout.flush()
 
 
-def write_private(path: Path, text: str) -> None:
-    """Readable by its owner alone, whatever the mode of a file that it replaces."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"cannot write {path}: it is not a regular file")
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".foldline-") as folder:
-            draft = Path(folder, "draft")
-            draft.touch(0o600)
-            draft.write_bytes(text.encode())
-            os.replace(draft, target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-
-
 def print_listing(
     headers: Sequence[str], rows: Iterable[Sequence[str]], left: Collection[int] = (0,)
 ) -> None:
     """One line for each row, however many there are. The last column is clipped to the terminal."""
-    lines = [[plain(" ".join(cell.split())) for cell in row] for row in (headers, *rows)]
-    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(headers) - 1)]
-    room = max(shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), _NARROWEST_LAST_COLUMN)
-    for *cells, last in lines:
-        for column, width in enumerate(widths):
-            padding = " " * (width - cell_len(cells[column]))
-            cells[column] = cells[column] + padding if column in left else padding + cells[column]
-        clipped = last if cell_len(last) <= room else set_cell_size(last, room - 1).rstrip() + "…"
-        print("  ".join((*cells, clipped)).rstrip())
-    sys.stdout.flush()
+    *columns, last = zip(
+        *([plain(" ".join(c.split())) for c in row] for row in (headers, *rows)), strict=True
+    )
+    padded = [_padded(column, left=position in left) for position, column in enumerate(columns)]
+    room = max(shutil.get_terminal_size().columns - _width(padded) - len(_GAP), _NARROWEST_LAST_COLUMN)
+    clipped = [
+        cell if cell_len(cell) <= room else set_cell_size(cell, room - 1).rstrip() + "…" for cell in last
+    ]
+    _print_columns([*padded, clipped])
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Collection[int] = (0,)) -> None:
-    """Columns are right-aligned, except those numbered in `left`."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for position, header in enumerate(headers):
-        table.add_column(
-            Text(plain(header)), justify="left" if position in left else "right", overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A label and its figures in each row. Columns that the terminal has no room for go on below."""
+    columns = zip(*(map(plain, row) for row in (headers, *rows)), strict=True)
+    labels, first, *others = (_padded(column, left=not position) for position, column in enumerate(columns))
+    shown = [labels, first]
+    for column in others:
+        if sys.stdout.isatty() and _width([*shown, column]) > shutil.get_terminal_size().columns:
+            _print_columns(shown)
+            say()
+            shown = [labels]
+        shown.append(column)
+    _print_columns(shown)
+
+
+def _padded(column: Sequence[str], *, left: bool) -> list[str]:
+    width = max(map(cell_len, column))
+    paddings = ((cell, " " * (width - cell_len(cell))) for cell in column)
+    return [cell + padding if left else padding + cell for cell, padding in paddings]
+
+
+def _width(columns: Sequence[Sequence[str]]) -> int:
+    return cell_len(_GAP.join(column[0] for column in columns))
+
+
+def _print_columns(columns: Sequence[Sequence[str]]) -> None:
+    print("\n".join(_GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)), flush=True)
 
 
 @contextmanager
@@ -106,6 +99,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
         note(label)
         yield lambda: None
         return
+    from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 

@@ -29,6 +29,8 @@ def show(
     """Print the request that the model was sent at any call."""
     from foldline.report.catalogue import find, timeline_of
 
+    if fold is not None and call != "last":
+        raise InputError("give a call or --fold, not both")
     with opened(settings_from(config, None, store=store)) as logs:
         timeline = timeline_of(logs, find(logs, session))
     if fold is None:
@@ -122,11 +124,16 @@ def export(
     config: Config = None,
 ) -> None:
     """Print a session's whole history, in a form that replay reads."""
-    from foldline.cli.output import json_text, note, print_json, write_private
+    from foldline.cli.files import check_target, write_file
+    from foldline.cli.output import json_text, note, print_json
     from foldline.report.catalogue import find, overview, timeline_of
     from foldline.report.exports import event_json, transcript_of
+    from foldline.store import default_path
 
-    with opened(settings_from(config, None, store=store)) as logs:
+    settings = settings_from(config, None, store=store)
+    if output:
+        check_target(output, [Path(settings.store or default_path()).expanduser()])
+    with opened(settings) as logs:
         row = find(logs, session)
         timeline = timeline_of(logs, row)
     history = timeline.history
@@ -135,7 +142,7 @@ def export(
     else:
         value = transcript_of(timeline)
     if output:
-        write_private(output, json_text(value))
+        write_file(output, json_text(value), private=True)
         note(f"Wrote {output}")
     else:
         print_json(value)

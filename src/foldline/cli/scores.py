@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from foldline import transcripts
-from foldline.cli.output import money, note, print_table, progress, short
+from foldline.cli.output import counted, money, note, print_table, progress, short
 from foldline.errors import InputError, SettingsError
 from foldline.evaluate.comparison import Played, Strategies, play
 from foldline.evaluate.endpoint import Endpoint
 from foldline.evaluate.replay import Replay
 from foldline.evaluate.scorer import Score
+from foldline.models import Model, model_named
 from foldline.settings import Settings
 
 _FAULTS = {
@@ -46,11 +47,17 @@ def replays_of(paths: Sequence[Path], endpoint: Endpoint | None) -> list[Replay]
     replays = []
     for transcript in found:
         try:
-            replays.append(Replay(transcript, endpoint))
+            replay = Replay(transcript, endpoint)
         except InputError as error:
             if len(found) == 1:
                 raise
-            note(f"skipped {error}")
+            note(f"foldline: skipped {error}")
+            continue
+        # Agents log sessions that were only opened and closed. These name no model, and so have no price.
+        if len(found) > 1 and not any(call.end > call.start for call in replay.needs.calls):
+            note(f"foldline: skipped {transcript.name}: no model replied in it")
+            continue
+        replays.append(replay)
         for remark in transcript.notes:
             note(f"{transcript.name}: {remark}")
     if not replays:
@@ -59,21 +66,19 @@ def replays_of(paths: Sequence[Path], endpoint: Endpoint | None) -> list[Replay]
 
 
 def play_all(replays: Sequence[Replay], strategies: Strategies, base: Settings) -> list[Played]:
+    for model in sorted({replay.frame.model for replay in replays}):
+        if model_named(model) == Model() and not base.for_model(model).window:
+            whose = f"The window of {model} is not known" if model else "No model is named"
+            note(f"{whose}, so {Model().window:,} tokens are assumed. --window sets it.")
     calls = sum(len(replay.needs.calls) for replay in replays)
     what = replays[0].transcript.name if len(replays) == 1 else f"{len(replays)} transcripts"
-    with progress(f"Replaying {what}: {calls:,} calls", calls * len(strategies)) as advance:
+    with progress(f"Replaying {what}: {counted(calls, 'call')}", calls * len(strategies)) as advance:
         return [play(replay, strategies, base, advance) for replay in replays]
 
 
 def windows_of(sessions: Sequence[Played]) -> str:
     sizes = sorted({session.window for session in sessions})
     return f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
-
-
-def summaries_from(endpoint: Endpoint | None) -> str:
-    if endpoint:
-        return f"Summaries came from {endpoint.model or 'the model'} at {endpoint.shown}."
-    return "Summaries were scripted and hold no facts. --endpoint has a real model write them."
 
 
 def print_scores(scores: Mapping[str, Score]) -> None:

@@ -9,7 +9,7 @@ from foldline.cli.options import Assignments, Config, StoreLocation, Window, set
 
 
 def serve(
-    port: Annotated[int | None, Option(help="8787 by default; 0 takes a free one.")] = None,
+    port: Annotated[int | None, Option(metavar="N", help="8787 by default; 0 takes a free one.")] = None,
     upstream: Annotated[
         str | None,
         Option(
@@ -18,7 +18,9 @@ def serve(
     ] = None,
     window: Window = None,
     store: StoreLocation = None,
-    host: Annotated[str | None, Option(help="127.0.0.1 by default. Any other needs FOLDLINE_TOKEN.")] = None,
+    host: Annotated[
+        str | None, Option(metavar="ADDRESS", help="127.0.0.1 by default. Any other needs FOLDLINE_TOKEN.")
+    ] = None,
     quiet: Annotated[bool, Option("--quiet", help="Log only warnings and errors.")] = False,
     assignments: Assignments = None,
     config: Config = None,

@@ -42,8 +42,10 @@ SessionWindow = Annotated[
 @contextmanager
 def opened(settings: "Settings") -> Iterator["Store"]:
     """A store that does not exist is an error, and is not made."""
+    from foldline.cli.output import show_warnings
     from foldline.store import open_store
 
+    show_warnings()
     with closing(open_store(settings.store, create=False)) as store:
         yield store
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
-from foldline.cli.output import note, print_table, progress, say
+from foldline.cli.output import counted, note, print_table, progress, say
 from foldline.errors import SettingsError
 from foldline.evaluate.comparison import Strategies
 from foldline.evaluate.endpoint import Endpoint
@@ -32,18 +32,24 @@ def examine_all(
     note(f"About {calls:,} calls to {endpoint.shown} and {size:,} input tokens, plus summaries and recall.")
     examiner = Examiner(endpoint)
     examiner.check()
-    with progress(f"Running {len(chosen)} trials for each strategy", len(chosen) * len(scaled)) as advance:
+    with progress(
+        f"Running {counted(len(chosen), 'trial')} for each strategy", len(chosen) * len(scaled)
+    ) as advance:
         return {label: examiner.examine(chosen, settings, advance) for label, settings in scaled.items()}
 
 
-def outcomes(verdicts: Sequence[Verdict], kind: Kind) -> list[bool]:
+def pass_rates(verdicts: Sequence[Verdict]) -> dict[str, float]:
+    return {kind: sum(results) / len(results) for kind in KINDS if (results := _outcomes(verdicts, kind))}
+
+
+def _outcomes(verdicts: Sequence[Verdict], kind: Kind) -> list[bool]:
     return [verdict.passed for verdict in verdicts if verdict.kind == kind]
 
 
 def print_verdicts(verdicts: Mapping[str, Sequence[Verdict]], window: int) -> None:
     rows = []
     for kind in KINDS:
-        results = [outcomes(each, kind) for each in verdicts.values()]
+        results = [_outcomes(each, kind) for each in verdicts.values()]
         if results[0]:
             rows.append([_TITLES[kind], *(f"{sum(each)}/{len(each)}" for each in results)])
         for same in zip(*verdicts.values(), strict=True):

@@ -10,6 +10,7 @@ from foldline.errors import InputError, SettingsError, SummaryError
 from foldline.wire.format import Format, Reply
 
 KEY_VARIABLE = "FOLDLINE_API_KEY"
+_TIMEOUT = 600.0
 
 
 def _is_base_url(url: str) -> bool:
@@ -20,14 +21,13 @@ def _is_base_url(url: str) -> bool:
 
 
 class Endpoint:
-    def __init__(self, url: str, model: str | None, timeout: float = 600.0) -> None:
+    def __init__(self, url: str, model: str | None) -> None:
         """`url` is a base such as http://127.0.0.1:8080, with or without /v1."""
         if not _is_base_url(url):
             raise SettingsError("the endpoint must be a base URL such as http://127.0.0.1:8080")
         self.url = url.rstrip("/") if httpx2.URL(url).path.strip("/") else url.rstrip("/") + "/v1"
         self.shown = str(httpx2.URL(self.url).copy_with(userinfo=b"", query=None))
         self.model = model
-        self._timeout = timeout
 
     def ask(self, wire: Format, request: Json) -> Reply:
         try:
@@ -42,7 +42,7 @@ class Endpoint:
             raise SummaryError(f"no answer from the endpoint ({type(error).__name__})") from error
 
     def client(self) -> httpx2.Client:
-        return httpx2.Client(timeout=self._timeout)
+        return httpx2.Client(timeout=_TIMEOUT)
 
     def post(self, client: httpx2.Client, wire: Format, request: Json) -> httpx2.Response:
         request = {key: value for key, value in request.items() if key not in ("stream", "stream_options")}

@@ -49,7 +49,7 @@ class Replay:
         self.frame, self._raws = split(self.wire, transcript.params | {self.wire.history_key: items})
         self._items = items[len(self.frame.lead) :]
         self._endpoint = endpoint
-        self._first_scorer: Scorer | None = None
+        self._last_scorer: Scorer | None = None
         self._summarising = 0.0
         tokens.count(transcript.name)  # Loads the vocabulary, so that no strategy is timed for it.
 
@@ -63,9 +63,9 @@ class Replay:
         scorer = Scorer(
             self.wire, self.needs, self.window(settings), structs.replace(Model(), **given), money
         )
-        if self._first_scorer:
-            scorer.share_readings(self._first_scorer)
-        self._first_scorer = scorer
+        if self._last_scorer:
+            scorer.share_readings(self._last_scorer)
+        self._last_scorer = scorer
         return scorer
 
     def uncompacted(self, settings: Settings, progress: Callable[[], object] = lambda: None) -> Run:
@@ -78,7 +78,7 @@ class Replay:
     def play(self, settings: Settings, progress: Callable[[], object] = lambda: None) -> Run:
         settings = settings.for_model(self.frame.model)
         scorer = self.scorer(settings)
-        journal = Journal.create(None, self.wire.name)
+        journal = Journal.create(None, self.wire.name, self.transcript.name)
         conversation = Conversation(journal, settings, self._caller(settings, scorer))
         for recorded in self.needs.calls:
             run(self._call(recorded, conversation, scorer))

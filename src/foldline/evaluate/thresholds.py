@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 
 from foldline.errors import SettingsError
+from foldline.evaluate.comparison import FOLDLINE, UNCOMPACTED
+from foldline.evaluate.scorer import Score
 
 
 def share_from(option: str, text: str) -> float:
@@ -18,8 +20,18 @@ def share_from(option: str, text: str) -> float:
     return share
 
 
-def failures(limits: Mapping[str, float], measured: Mapping[str, float]) -> list[str]:
-    """Both are keyed by option, whose name starts with `min-` or `max-`."""
+def failures(
+    limits: Mapping[str, float], scores: Mapping[str, Score], trials: Mapping[str, float]
+) -> list[str]:
+    """`limits` are keyed by option, and `trials` has the share passed of each kind."""
+    own = scores[FOLDLINE]
+    measured = {
+        "max-cost": own.cost / scores[UNCOMPACTED].cost,
+        "min-identifiers": own.identifiers_in_view,
+        "max-refetches": own.refetch_rate,
+        "min-words": own.users_words,
+        "max-invalid": own.invalid,
+    } | {f"min-{kind}": share for kind, share in trials.items()}
     failed = []
     for option, limit in limits.items():
         value = measured[option]
@@ -27,4 +39,8 @@ def failures(limits: Mapping[str, float], measured: Mapping[str, float]) -> list
         if excess > 1e-9:
             style = ",.0f" if option == "max-invalid" else ".2%"
             failed.append(f"--{option} is {limit:{style}}, and foldline scored {value:{style}}")
+    if own.refused and "max-cost" in limits:
+        failed.append(
+            f"--max-cost is not met by failing: {own.refused:,} of the calls could not be made to fit"
+        )
     return failed

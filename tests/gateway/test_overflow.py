@@ -187,6 +187,63 @@ def test_a_server_that_truncates_in_silence_is_noticed(way, format, stream):
     assert "Fix the login bug." in sent[-1].text
 
 
+def counting(count, window=1_000_000):
+    """A model whose usage is `count` of the true size, and whose overflow error gives no numbers."""
+
+    def script(sent):
+        if sent.tokens > window:
+            return Reply("Your input exceeds the context window.", status=400)
+        choice = {"message": {"role": "assistant", "content": output(sent.tokens, 1200)}}
+        return Reply(body={"choices": [choice], "usage": {"prompt_tokens": count(sent)}})
+
+    return script
+
+
+def converse(provider, first, turns, **settings):
+    messages = [user(output(0, first))]
+    with provider, http_for("wrap", provider, **settings) as http:
+        for turn in range(turns):
+            reply = post(http, "chat", messages).raise_for_status().json()
+            messages += [reply["choices"][0]["message"], user(f"Now do part {turn}.")]
+    return work_of(provider)
+
+
+ODD_COUNTS = {
+    "rough": lambda sent: sent.tokens // 3,
+    "constant": lambda sent: 1_234,
+    "constant and huge": lambda sent: 100_000,
+    "uncached only": lambda sent: sent.tokens - sent.cached_tokens,
+}
+
+
+@pytest.mark.parametrize("count", ODD_COUNTS)
+@pytest.mark.parametrize("first", [100, 4_000])
+def test_odd_usage_is_not_taken_for_a_small_window(count, first):
+    sent = converse(Provider(script=counting(ODD_COUNTS[count])), first, 14, window=32_000)
+    assert sent[-1].tokens > 10_000
+
+
+def test_a_cut_that_no_fold_could_avoid_is_only_reported(caplog):
+    system = {"role": "system", "content": output(1, 20_000)}
+    with Provider(script=counting(lambda _: 2_048)) as provider, http_for("wrap", provider) as http:
+        assert all(post(http, "chat", [system, user("Hi")]).is_success for _ in range(2))
+    assert "cut the request to 2048" in caplog.text
+
+
+def test_without_usage_or_a_named_limit_the_largest_accepted_request_is_the_window(tmp_path):
+    provider = Provider(script=counting(lambda _: None, 16_000))
+    converse(provider, 100, 16, store=tmp_path / "s.db")
+    assert logged(tmp_path / "s.db", Limited)[-1].window == pytest.approx(16_000, rel=0.1)
+
+
+@each_format
+def test_a_message_that_was_too_large_does_not_block_the_next(format):
+    with running("wrap", format, Provider(8_000), window=8_000, recall=False) as agent:
+        with pytest.raises(SDK_ERRORS):
+            agent.step().say(output(1, 20_000)).ask()
+        assert agent.say("Forget that file.").step().text == "Done."
+
+
 def screenshot(format, seed):
     data = base64.b64encode(random.Random(seed).randbytes(30_000)).decode()
     url = f"data:image/png;base64,{data}"

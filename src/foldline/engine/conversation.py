@@ -110,6 +110,8 @@ class Conversation:
         return (yield from self._prepare({}, refused)) if (yield from self._transact(learn)) else None
 
     def after_truncation(self, cut: Outgoing, reply: Reply) -> Flow[Outgoing | None]:
+        if not self._window_after_cut(reply.usage):
+            return None
         yield from self._transact(lambda: self._note_truncation(reply.usage))
         return (yield from self._prepare({}, cut))
 
@@ -138,13 +140,15 @@ class Conversation:
         text = "" if wants_tools else wire.text_of(last)
 
         def change() -> Job | None:
-            truncated = self.was_truncated(outgoing, first)
+            history, truncated = self.journal.history, self.was_truncated(outgoing, first)
             measured = not (hosted or truncated)
             self.journal.add(
                 Answered(outgoing.number, first.usage, wants_tools, measured, rounds, text), *more
             )
             if truncated:
                 self._note_truncation(first.usage)
+            elif history.limits.truncates and history.limits.window == history.meter.placeholder:
+                self.journal.add(structs.replace(history.limits, window=0, truncates=False))
             return self._reduce_ahead() if wants_tools and not self._has_moved else None
 
         yield from self._start((yield from work(lambda: self.journal.transact(change), self._is_routine)))
@@ -280,12 +284,19 @@ class Conversation:
         return folder.reduce(trigger, summarise=bool(self.journal.history.carried), shared=self._shared)
 
     def _note_truncation(self, usage: Usage) -> None:
-        window = max(usage.input, self.journal.history.meter.largest)
         logger.warning(
             "session %s: the server cut the request to %d tokens", self.journal.row.id, usage.input
         )
-        limits = structs.replace(self._folder.budget().limits, window=window, truncates=True, measured=None)
-        self.journal.add(limits, Failure(f"the server cut the request to {usage.input} tokens"))
+        if window := self._window_after_cut(usage):
+            limits = self._folder.budget().limits
+            self.journal.add(structs.replace(limits, window=window, truncates=True, measured=None))
+        self.journal.add(Failure(f"the server cut the request to {usage.input} tokens"))
+
+    def _window_after_cut(self, usage: Usage) -> int | None:
+        """None if no fold could fit it. Nothing could then confirm the guess, so the warning is all."""
+        history = self.journal.history
+        window = max(usage.input, history.meter.largest)
+        return window if self._folder.budget().frame.tokens < window * 3 // 4 else None
 
     def _extracts(self) -> Flow[dict[str, str]]:
         """What a model takes out of new results, for tools whose rule asks for that."""

@@ -1,7 +1,8 @@
 """What a provider's refusals say about its limits."""
 
 from foldline.fold.budget import Budget
-from foldline.log.events import Called, Limited
+from foldline.log.events import Answered, Called, Limited
+from foldline.log.history import History
 from foldline.wire.frame import Frame
 from foldline.wire.overflow import Overflow
 
@@ -12,7 +13,7 @@ _MOST_CORRECTION = 4
 
 def learned(budget: Budget, call: Called, size: int, overflow: Overflow) -> Limited:
     """`size` is the refused request's length in bytes."""
-    known, accepted = budget.limits, budget.history.meter.largest
+    known = budget.limits
     window, max_bytes = known.window, known.max_bytes
     counted = overflow.input if overflow.input and overflow.input > call.tokens else None
     if overflow.kind == "bytes":
@@ -24,7 +25,7 @@ def learned(budget: Budget, call: Called, size: int, overflow: Overflow) -> Limi
         window, counted = overflow.limit, int(overflow.limit * 1.1)
     elif overflow.kind == "input":
         # With no number to go by, the largest request that passed is the best guess.
-        window = min(max(accepted, call.tokens // 2), int(call.tokens * 0.95))
+        window = min(max(_largest_accepted(budget.history), call.tokens // 2), int(call.tokens * 0.95))
     return Limited(
         known.model,
         max(window, _SMALLEST_WINDOW) if window else 0,
@@ -34,6 +35,12 @@ def learned(budget: Budget, call: Called, size: int, overflow: Overflow) -> Limi
         overflow.limit is not None,
         (call.estimate, min(counted, call.tokens * _MOST_CORRECTION)) if counted else None,
     )
+
+
+def _largest_accepted(history: History) -> int:
+    """By foldline's own count, where the provider gives none."""
+    answered = (history.calls[event.call - 1] for event in history.events if isinstance(event, Answered))
+    return history.meter.largest or max((call.tokens for call in answered), default=0)
 
 
 def output_room(budget: Budget) -> int | None:

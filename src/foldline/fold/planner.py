@@ -1,6 +1,7 @@
 """Plans rewrites. Each method returns the event that would make the change, or None if there is no gain."""
 
 import logging
+import math
 import time
 from functools import cached_property
 
@@ -34,7 +35,9 @@ class Planner:
         self._trigger = trigger
         self._handles = handles
         self._shrinker = Shrinker(self._history, self._settings, handles)
-        self._layout = Layout(self._history, self._shrinker.is_pinned, budget.usable)
+        # With no preview to fall back on, one message that was too large would block all that follow it.
+        live_room = math.inf if handles else budget.usable - budget.frame.tokens
+        self._layout = Layout(self._history, self._shrinker.is_pinned, budget.usable, live_room)
         self._shares = budget.shares(self._layout.protected_tokens)
         self._urgent = trigger in ("overflow", "manual", "size") or not budget.fits
 

@@ -20,12 +20,14 @@ _MOST_INSTRUCTIONS = 64
 class Layout:
     """The view as steps, each marked with why it must stay, if it must."""
 
-    def __init__(self, history: History, is_pinned: Callable[[Step], bool], usable: int) -> None:
+    def __init__(
+        self, history: History, is_pinned: Callable[[Step], bool], usable: int, live_room: float
+    ) -> None:
         self.history = history
         self.steps = steps_of([entry for entry in history.view if entry.number != CHECKPOINT])
         replies = [position for position, step in enumerate(self.steps) if is_reply(step)]
         self.newest = replies[-1] if replies else len(self.steps) - 1
-        self.live = self._live_request()
+        self.live = self._live_request(live_room)
         self.standing: dict[int, Step] = {}
         """Steps that stay for the instructions in them, reduced to those instructions."""
         self._find_instructions(usable // 2)
@@ -53,15 +55,18 @@ class Layout:
     def _cost(self, position: int) -> int:
         return 0 if position in self.protected else tokens_of(self.steps[position])
 
-    def _live_request(self) -> set[int]:
-        """The user's latest words, with the messages sent in one go with them."""
+    def _live_request(self, room: float) -> set[int]:
+        """The user's latest words, with the messages sent in one go with them while all fit in `room`."""
         for position in reversed(range(len(self.steps))):
             step = self.steps[position]
             has_media = step[0].piece.role == "user" and step[0].piece.has_media
             if has_media or any(spoken_parts(self.history, entry.number) for entry in step):
                 live = {position}
                 while len(live) < 3 and position > 0 and self._sent_together(position):
+                    room -= tokens_of(self.steps[position])
                     position -= 1
+                    if tokens_of(self.steps[position]) > room:
+                        break
                     live.add(position)
                 return live
         return set()

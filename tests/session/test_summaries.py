@@ -1,6 +1,7 @@
 """Asking for a summary, checking it, and doing without one."""
 
 import asyncio
+import re
 import threading
 
 import pytest
@@ -38,6 +39,27 @@ def test_a_spoiled_summary_is_retried_once_then_refused(format, fault):
     assert attempt.outcome == "failed" and attempt.detail
     assert len(loop.summary_requests) == 2
     assert loop.session.view() == before
+
+
+@pytest.mark.parametrize(
+    "style", ["### {}\n", "# {}\r\n", "**{}**\n", "**{}:** ", "1. {}:\n", "- **{}**: ", "### 部分 {}\n"]
+)
+def test_headings_in_another_style_are_accepted(style):
+    def restyled(request):
+        return Reply(re.sub(r"## (.+)\n", lambda match: style.format(match[1]), brief(request).text))
+
+    checkpoint = Loop("chat", provider={"summariser": restyled}).work(10).fold().checkpoint
+    assert re.search(r"\n## (部分 )?User's rules\n\w", checkpoint)
+
+
+def test_parts_are_cut_smaller_for_a_provider_that_counts_far_more():
+    def strict(request):
+        counted = int(request.tokens * 1.7)
+        error = Reply(f"prompt is too long: {counted} tokens > 12000 maximum", status=400)
+        return error if counted > 12_000 else brief(request)
+
+    settings = {"summary_model": "small", "summary_window": 12_000, "provider": {"summariser": strict}}
+    Loop("chat", 100_000, **settings).work(90).fold()
 
 
 @each_format

@@ -19,6 +19,7 @@ _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{3,}\b")
 _NOISE = re.compile(r"[\s\\`*,\"'’“”]+")
 _PARTS = re.compile(r"[/.:]+|…")
 _THINKING = re.compile(r"\A\s*<(think|analysis)>.*?</\1>", re.DOTALL)
+_TRANSLATED_HEADING = r"^(?:###+ +|\*\*(?=.*\*\*$))([^*\n]+)\**$\n?"
 _MOST_RECORD_BYTES = 16_000_000
 
 
@@ -30,19 +31,29 @@ def well_formed(wire: Format, reply: Reply, instruction: str, replaces: int) -> 
     """The summary's text. `replaces` is the size in tokens of what it would stand for."""
     if any(wire.read([item]).of("call") for item in reply.items):
         raise CalledTool("the reply called a tool")
-    text = _THINKING.sub("", wire.text_of(reply)).strip()
+    wanted = headings_in(instruction)
+    text = _with_plain_headings(_THINKING.sub("", wire.text_of(reply)), wanted).strip()
     if reply.cut_off:
         raise SummaryError("the summary was cut off")
     if not any(line.strip() and not line.startswith("#") for line in text.splitlines()):
         raise SummaryError("the summary was empty")
-    wanted, found = headings_in(instruction), headings_in(text)
     # Translated headings count too, if they are all there.
-    if len(found) < len(wanted):
+    if len(found := headings_in(text)) < len(wanted):
         raise SummaryError(f"the summary had {len(found)} of its {len(wanted)} sections")
     if f"<{TAG}>" in text:
         raise SummaryError("the summary nested the earlier checkpoint")
     if tokens.count(text) >= replaces:
         raise SummaryError("the summary was no smaller than what it replaces")
+    return text
+
+
+def _with_plain_headings(text: str, wanted: list[str]) -> str:
+    """Models have styles of their own: another level, bold, numbered, or run into the section's text."""
+    names = "|".join(re.escape(name).replace("'", "['’]") for name in wanted)
+    named = rf"^[ #*_\d.)-]{{0,12}}({names})[*_ ]*(?:[:：][*_ ]*\r?\n?|\r?\n|\Z)"
+    for style in (named, _TRANSLATED_HEADING):
+        if len(headings_in(text)) < len(wanted):
+            text = re.sub(style, r"## \1\n", text, flags=re.IGNORECASE | re.MULTILINE)
     return text
 
 

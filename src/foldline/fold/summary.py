@@ -68,7 +68,8 @@ class Summariser:
             return (yield from self._attempt(material.instruction, extend))
         except (Rejected, CalledTool) as error:
             if isinstance(error, Rejected) and error.window is not None:
-                self._window = int(min(self._window * 0.75, error.window * 0.8 or self._window / 2))
+                # The provider may count half as much again as foldline does.
+                self._window = int(min(self._window, error.window) * 0.6 or self._window / 2)
             return (yield from self._attempt(material.instruction, False))
         except SummaryError as error:
             again = f"An earlier try was not usable: {error}. Be brief.\n\n{material.instruction}"

@@ -185,6 +185,18 @@ def test_concurrent_requests_on_one_session_each_get_their_own_view(way, format)
     assert all(sum(f"twin-{number}" in sent.text for number in range(3)) <= 1 for sent in provider.requests)
 
 
+@each_way
+def test_twin_first_requests_share_a_session_and_its_summary(way, tmp_path):
+    with Provider(200_000, busy) as provider:
+        agent = Agent("chat", sdk("chat", provider.url)).work(60)
+    store = tmp_path / "s.db"
+    with Provider(12_000) as provider, client_for(way, "chat", provider, store=store, **SMALL) as client:
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(lambda _: agent.fork(client=client).ask(), range(6)))
+    assert count_sessions(store) == 1
+    assert len({sent.raw for sent in summaries(provider)}) == len(summaries(provider)) > 0
+
+
 @each_format
 @pytest.mark.parametrize("named", [False, True])
 def test_sub_agents_run_beside_their_parent(format, named, tmp_path):

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import OrderedDict
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from msgspec import Struct, field
 
@@ -46,6 +47,7 @@ class Recogniser:
         self._lock = threading.Lock()
         self._held: OrderedDict[str, _Held] = OrderedDict()
         self._heads: dict[bytes, _Held] = {}
+        self._starting: WeakValueDictionary[bytes, threading.Lock] = WeakValueDictionary()
         self._memory = 0
 
     def __len__(self) -> int:
@@ -55,19 +57,25 @@ class Recogniser:
         """The session, now holding exactly the presented messages. Unless `stored`, a passing copy of it."""
         found = self._locate(presented)
         for _ in range(_MOST_RACES if stored else 0):
-            if found is None or self._extend(*found, presented, tool_output):
+            if found is None:
                 break
+            if self._extend(*found, presented, tool_output):
+                return Recognised(found[0])
             earlier, found = found, self._locate(presented)
             if found == earlier:
-                return self._branch(*earlier, presented, tool_output, stored=True)
-        else:
-            if found:
-                return self._branch(*found, presented, tool_output, stored=stored)
-        if found:
-            return Recognised(found[0])
-        journal = Journal.create(self._store if stored else None, presented.wire.name)
-        self._extend(journal, 0, presented, tool_output)
-        return Recognised(journal)
+                break
+        if not stored:
+            return self._start(found, presented, tool_output, stored=False)
+        # Twin requests share one new session, or each would pay for the same summary.
+        head = presented.digests(len(presented))[0]
+        with self._lock:
+            starting = self._starting.setdefault(head, threading.Lock())
+        with starting:
+            twin = self._heads.get(head)
+            extended = twin and self._extend(twin.journal, len(presented), presented, tool_output)
+            if twin and extended and twin.journal.store:
+                return Recognised(twin.journal)
+            return self._start(found, presented, tool_output, stored=True)
 
     def is_at_hand(self, presented: Presented) -> bool:
         """Whether it adds a little to a session in memory, so that `recognise` will be quick."""
@@ -150,6 +158,20 @@ class Recogniser:
         if extended and journal.store:
             self._hold(journal, digests[-1])
         return extended
+
+    def _start(
+        self,
+        found: tuple[Journal, int] | None,
+        presented: Presented,
+        tool_output: str | None,
+        *,
+        stored: bool,
+    ) -> Recognised:
+        if found:
+            return self._branch(*found, presented, tool_output, stored=stored)
+        journal = Journal.create(self._store if stored else None, presented.wire.name)
+        self._extend(journal, 0, presented, tool_output)
+        return Recognised(journal)
 
     def _branch(
         self, parent: Journal, shared: int, presented: Presented, tool_output: str | None, *, stored: bool

@@ -32,6 +32,10 @@ OVERFLOWS = [
      "input tokens).", "input", 4096, None),
     ("This conversation does not fit in the 32768-token context window", "input", 32768, None),
     ("Input exceeds the context window of 128k", "input", None, None),
+    ("context length exceeded: 9000 > 8192", "input", 8192, 9000),
+    ("too many tokens: 9000 > 8192", "input", 8192, 9000),
+    ("Request has 9000 tokens, which exceeds the limit of 8192 tokens", "input", 8192, 9000),
+    ("Total tokens of image and text exceed max message tokens.", "input", None, None),
     ("输入长度超过模型的最大限制", "input", None, None),
     ("Request payload size exceeds the limit: 20971520 bytes.", "bytes", None, None),
 ]
@@ -43,6 +47,7 @@ OTHER_ERRORS = [
     "max_tokens (9000) exceeds the context window of this model",
     "Invalid 'messages[1].name': string too long. Expected a string with maximum length 64",
     "messages.0.content.1.image.source.base64: image exceeds 5 MB maximum",
+    "Your request asks for max_tokens: 9000 > 8192",
     "context deadline exceeded",
     "Overloaded",
     "",

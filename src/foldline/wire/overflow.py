@@ -70,7 +70,8 @@ _TOKENS = _table(
     r"too many (?:input|prompt) tokens|tokens in the prompt cannot exceed",
     r"reduce the length of the messages|trying to keep the first \d+ tokens",
     rf"{_INPUT}~tokens~(?:must be (?:less than|<=)|takes at most)|prompt_tokens~must be less than",
-    r"inputs must have less than \d+ tokens",
+    r"inputs must have less than \d+ tokens|too many tokens\W{1,3}\d+ > \d|exceed max message tokens",
+    rf"(?:{_INPUT}|request)~\d tokens~(?:exceeds|is over) (?:the )?(?:context )?(?:limit|max)",
     r"(?:输入|上下文|prompt ?)(?:长度|内容|tokens?| ){0,3}(?:超长|过长|超过|超出)|超[过出].{0,12}上下文",
 )
 _BYTES = _table(
@@ -87,13 +88,14 @@ _LIMIT = _table(
     # MiniMax's "exceeds limit (2013)" is an error code, so a bare bracket does not count.
     r"limit(?: of| is|:) #|limit \(# tokens|at most #|must be <= #|less than # tokens|cannot exceed #",
     r"maximum(?: length)?(?: of| is|:) \(?#|#[ -]token (?:context|limit|window)",
+    r"\d (?:tokens )?> #",
 )
 _TOTAL = _table(
     r"n_prompt_tokens=#",
     r"total of (?:at least )?#|resulted in #|requested(?: about|:)? #(?! output)|requested tokens \(#",
     r"too long: #|(?:contains|has) # tokens|keep the first #|current length is #|received #",
     r"(?:token count|prompt_tokens|input length|input tokens|input|prompt|request)(?: of| is)? \(?#(?! char)",
-    r"tokens\. given: #",
+    r"tokens\. given: #|: # (?:tokens )?> \d",
 )
 _INPUT_PART = _table(
     r"# in (?:the messages|your prompt)|# of text input|# tokens from the input|limit: # \+",

@@ -35,6 +35,21 @@ def test_send_drives_a_real_sdk(format):
     assert CHECKPOINT in work_of(provider)[-1].text
 
 
+def test_an_sdks_call_options_reach_every_call_and_are_not_stored():
+    key = "sk-dummy-4471"
+    options = {"extra_headers": {"x-key": key}, "extra_query": {"k": key}, "extra_body": {"api_key": key}}
+    options |= {"timeout": openai.Timeout(60), "seed": openai.omit, "stop": openai.NOT_GIVEN}
+    with Provider(script=busy) as provider, Session(summary_model="small") as session:
+        create = api_of("chat", sdk("chat", provider.url)).create
+        session.append(user("Fix the login bug."))
+        for turn in range(8):
+            response = session.send(create, **params("chat", session), **options)
+            session.append(step("chat", response.to_dict(), output(turn))[-1])
+        assert session.compact().outcome == "fold"
+        assert key not in repr(session.events)
+    assert all(sent.headers["x-key"] == key and "seed" not in sent.body for sent in provider.requests)
+
+
 @each_format
 def test_the_async_session_does_the_same(format):
     async def main(url):

@@ -27,11 +27,15 @@ from foldline.settings import load_settings
 from foldline.store import open_store
 from foldline.wire import format_named
 from foldline.wire.format import Reply, Usage
-from foldline.wire.frame import Frame
+from foldline.wire.frame import Frame, is_secret
 from foldline.wire.overflow import classify
 
 Create = Callable[..., Any]
 """An SDK's create method, or anything that takes a request's fields as keywords."""
+
+# These say how to make a call, not what to ask. They go to every call as they are, and are never stored.
+_CALL_OPTIONS = ("timeout", "extra_query", "api_base", "base_url")
+_LEFT_OUT = ("NotGiven", "Omit")
 
 
 class SessionCore:
@@ -65,6 +69,7 @@ class SessionCore:
         self._summariser = summariser
         self._decoded: dict[bytes, list[Json]] = {}
         self._frame = self._journal.history.frame
+        self._options: Json = {}
         self._set_params((params or {}) | ({"model": model} if model else {}))
 
     @property
@@ -218,7 +223,15 @@ class SessionCore:
         wire = self._frame.wire
         if wire.history_key in params:
             raise InputError(f"the session supplies `{wire.history_key}`: append messages instead")
-        self._frame = self._frame.updated(Frame.of(wire, as_json(params)).fields)
+        given = {key: value for key, value in params.items() if type(value).__name__ not in _LEFT_OUT}
+        options = {key: given.pop(key) for key in list(given) if key in _CALL_OPTIONS or is_secret(key)}
+        try:
+            fields = self._frame.fields | Frame.of(wire, as_json(given)).fields
+        except TypeError as error:
+            raise InputError(f"the request's fields must be JSON: {error}") from None
+        fields = {key: value for key, value in fields.items() if key in given or key not in params}
+        self._frame = Frame(wire, fields, self._frame.lead)
+        self._options |= options
         self._for_model = self._settings.for_model(self._frame.model)
 
     def _conversation(self, create: Create | None = None) -> Conversation:
@@ -237,7 +250,7 @@ class SessionCore:
 
         def ask(body: bytes) -> Flow[Reply]:
             assert summariser is not None
-            fields = {key: value for key, value in decode(body).items() if key != "stream"}
+            fields = {key: value for key, value in decode(body).items() if key != "stream"} | self._options
             try:
                 response = yield from call(lambda: summariser(**fields))
             except Exception as error:  # The summariser is the program's own code, and may raise anything.
@@ -256,7 +269,7 @@ class SessionCore:
 
     def _fields(self, outgoing: Outgoing) -> Json:
         frame = outgoing.frame.updated(outgoing.call.overrides)
-        return frame.params() | {frame.wire.history_key: self._messages(outgoing)}
+        return frame.params() | self._options | {frame.wire.history_key: self._messages(outgoing)}
 
     def _messages(self, outgoing: Outgoing) -> list[Json]:
         """Each message is decoded once while it is in view; the caller gets copies that it may change."""

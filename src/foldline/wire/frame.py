@@ -3,6 +3,7 @@
 Values stay encoded, so that a request is taken apart and put together without being parsed.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
@@ -14,6 +15,11 @@ from foldline.wire.parts import as_text, objects
 
 _PROMPT_FIELDS = ("system", "instructions", "tools", "functions", "response_format", "output_config", "text")
 _SECRET_KEYS = ("authorization", "authorization_token", "headers", "api_key")
+_SECRET_NAME = re.compile(
+    r"(?:^|[_-])(?:authorization|authentication|headers|credentials|secret|password|api[_-]?key)(?:$|[_-])"
+    r"|(?:access|auth|session|_ad)_token$|^key$",
+    re.IGNORECASE,
+)
 _REQUEST_OVERHEAD = 3
 
 
@@ -78,17 +84,30 @@ class Frame:
         return _tool_names(self.fields.get("tools", b"[]"))
 
 
+def is_secret(key: str) -> bool:
+    return bool(_SECRET_NAME.search(key))
+
+
 def without_secrets(key: str, value: bytes) -> bytes:
-    """A field as it may be stored: tool servers' credentials travel in the request body."""
-    if key in _SECRET_KEYS:
+    """A field as it may be stored: the credentials of gateways and tool servers travel in the body."""
+    if is_secret(key):
         return b'"[removed]"'
-    if key not in ("tools", "mcp_servers") or not any(name.encode() in value for name in _SECRET_KEYS):
+    if key in ("mcp_servers", "data_sources", "extra_body"):
+        return encode(_scrubbed(decode(value)))
+    # Below its first level a tool has a schema, whose names are no secrets.
+    if key != "tools" or not any(name.encode() in value for name in _SECRET_KEYS):
         return value
     servers = decode(value)
     for server in servers if isinstance(servers, list) else ():
         if isinstance(server, dict):
             server.update({name: "[removed]" for name in _SECRET_KEYS if name in server})
     return encode(servers)
+
+
+def _scrubbed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: "[removed]" if is_secret(key) else _scrubbed(inner) for key, inner in value.items()}
+    return [_scrubbed(inner) for inner in value] if isinstance(value, list) else value
 
 
 @lru_cache(maxsize=256)

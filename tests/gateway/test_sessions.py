@@ -160,6 +160,17 @@ def test_a_last_message_that_is_replaced_on_every_call_does_not_cost_a_summary_e
     assert 2 <= len(summaries(provider)) <= 8
 
 
+def test_a_client_that_blanks_old_results_on_every_call_does_not_cost_a_summary_each():
+    provider = Provider(12_000, busy)
+    with running("wrap", "chat", provider, window=12_000) as agent:
+        for _ in range(60):
+            for message in agent.step().messages[:-8]:
+                if message["role"] == "tool":
+                    message["content"] = "[elided]"
+    assert statuses(provider) == {200}
+    assert 2 <= len(summaries(provider)) <= 12
+
+
 @each_way
 @each_format
 def test_a_first_request_many_windows_long_is_folded(way, format):
@@ -261,6 +272,7 @@ def test_credentials_reach_neither_the_store_nor_the_logs(way, format, tmp_path,
     key = "sk-dummy-4471"
     provider = Provider(12_000, busy, says(Reply(f"Incorrect API key provided: {key}", status=401)))
     servers = {"mcp_servers": [{"type": "url", "name": "m", "authorization_token": key}]}
+    servers |= {"aws_secret_access_key": key, "data_sources": [{"parameters": {"authentication": [key]}}]}
     params = {"extra_body": servers, "extra_query": {"key": key}}
     with running(way, format, provider, params=params, store=tmp_path / "s.db", **SMALL) as agent:
         agent.client = agent.client.with_options(api_key=key)

@@ -87,7 +87,13 @@ class Conversation:
         self.caller = caller
         frame = with_recall_tools(caller.frame) if caller.adds_tools else caller.frame
         self._folder = Folder(
-            journal, settings, frame, caller.ask, handles=caller.handles, cached=caller.cached
+            journal,
+            settings,
+            frame,
+            caller.ask,
+            handles=caller.handles,
+            cached=caller.cached,
+            stable=caller.stable,
         )
 
     def prepare(self) -> Flow[Outgoing]:

@@ -31,6 +31,7 @@ class Folder:
         *,
         handles: bool,
         cached: bool,
+        stable: int | None = None,
     ) -> None:
         self._journal = journal
         self._settings = settings
@@ -38,6 +39,7 @@ class Folder:
         self._ask = ask if settings.strategy in ("hybrid", "summary") else None
         self._handles = handles
         self._cached = cached
+        self._stable = stable
 
     def budget(self) -> Budget:
         return Budget(self._journal.history, self._settings, self._frame)
@@ -112,7 +114,7 @@ class Folder:
             self._commit(planner, step(planner))
 
     def _planner(self, trigger: Trigger) -> Planner:
-        return Planner(self.budget(), self._journal.writer, trigger, self._handles)
+        return Planner(self.budget(), self._journal.writer, trigger, self._handles, self._stable)
 
     def _commit(self, planner: Planner, rewrite: Rewrite | None) -> bool:
         if rewrite is None:

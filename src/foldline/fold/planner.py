@@ -25,7 +25,10 @@ _SMALLEST_CHECKPOINT = 200
 
 
 class Planner:
-    def __init__(self, budget: Budget, writer: Writer, trigger: Trigger, handles: bool) -> None:
+    def __init__(
+        self, budget: Budget, writer: Writer, trigger: Trigger, handles: bool, stable: int | None = None
+    ) -> None:
+        """`stable` is how many messages a client keeps, if it changes the later ones on every call."""
         self.started = time.time()
         self.tokens_now = budget.estimate
         self._budget = budget
@@ -34,6 +37,7 @@ class Planner:
         self._writer = writer
         self._trigger = trigger
         self._handles = handles
+        self._stable = stable
         self._shrinker = Shrinker(self._history, self._settings, handles)
         # With no preview to fall back on, one message that was too large would block all that follow it.
         live_room = math.inf if handles else budget.usable - budget.frame.tokens
@@ -47,7 +51,14 @@ class Planner:
         if self._trigger in ("overflow", "manual"):
             # These must free something even from a history that is smaller than the keep budget.
             keep = min(keep, self._history.view.tokens // 4)
-        return self._layout.span(keep, messages=self._settings.keep_messages)
+        span = self._layout.span(keep, messages=self._settings.keep_messages)
+        if self._stable is None:
+            return span
+        # A checkpoint that hides a message is lost when that message changes.
+        steps = self._layout.steps[: span.cut]
+        cut = sum(step[-1].number <= self._stable for step in steps)
+        spared = sum(map(tokens_of, self._layout.steps[cut:]))
+        return Span(self._layout, cut) if spared < self._shares.room - self._shares.checkpoint else span
 
     @property
     def is_worth_folding(self) -> bool:

@@ -223,6 +223,16 @@ def test_odd_usage_is_not_taken_for_a_small_window(count, first):
     assert sent[-1].tokens > 10_000
 
 
+def test_constant_usage_does_not_undo_what_an_overflow_has_shown():
+    def script(sent):
+        if (counted := sent.tokens * 2) > 16_000:
+            return Reply(status=400, body=overflow_error("chat", counted, 16_000))
+        return counting(ODD_COUNTS["constant"])(sent)
+
+    sent = converse(Provider(script=script), 100, 30, window=16_000)
+    assert sum(each.status != 200 for each in sent) == 1
+
+
 def test_a_cut_that_no_fold_could_avoid_is_only_reported(caplog):
     system = {"role": "system", "content": output(1, 20_000)}
     with Provider(script=counting(lambda _: 2_048)) as provider, http_for("wrap", provider) as http:

@@ -97,6 +97,8 @@ class History:
                 if event.measures_view:
                     call = self.calls[event.call - 1]
                     self.meter.observe(call.estimate, call.soft, event.usage.input)
+                    if not self.carried:  # A fold landed while the request was out.
+                        self.meter.note_rewrite()
             case e.Framed():
                 fields = {key: value for key, value in self.frame.fields.items() if key not in event.removed}
                 lead = self.frame.lead if event.lead is None else event.lead

@@ -40,8 +40,9 @@ class Meter:
         if reported > self._peak.tokens:
             self._peak = report
         if self.placeholder and report.firm > self._smallest + _CLEAR_GROWTH:
+            if self._reported == reported:  # What an overflow error has shown stays.
+                self.anchor(0, 0)
             self.largest = 0
-            self.anchor(0, 0)
             return
         if reported < report.firm * _LEAST_RATIO:
             return

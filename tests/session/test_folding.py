@@ -33,6 +33,25 @@ def test_pressure_brings_the_request_down_to_the_target(format):
     assert first.before >= 0.75 * 28_000 and first.after <= 0.4 * 31_000
 
 
+def test_steps_that_fill_a_quarter_of_the_window_do_not_each_cost_a_summary():
+    loop = Loop("chat", 12_000)
+    for step in range(12):
+        code = "\n".join(f"def part_{step}_{line}(): pass" for line in range(300))
+        loop.use("read", {"path": f"src/part_{step}.py"}, code)
+    assert "trim" in loop.outcomes and len(loop.summary_requests) <= 4
+
+
+def test_a_local_shell_output_answers_its_call_by_id():
+    action = {"type": "exec", "command": ["ls"], "env": {}}
+    step = [
+        {"type": "local_shell_call", "id": "lsh_1", "call_id": "call_1", "action": action},
+        {"type": "local_shell_call_output", "id": "call_1", "output": "a.py"},
+    ]
+    loop = Loop("responses")
+    loop.session.append(step)
+    assert loop.say("Go on.").session.view()[1:-1] == step
+
+
 def test_payback_folds_early_but_never_below_the_working_set():
     def run(**settings):
         loop = Loop("chat", 400_000, store=":memory:", **settings)

@@ -92,7 +92,11 @@ class Planner:
         goal = shares.fixed + shares.allowance
         if self._trigger == "payback":
             goal = min(goal, shares.fixed + shares.keep + shares.index + 2 * shares.summary)
-        return self.trim(self._budget.estimate - shares.least_gain if strategy == "mask" else goal)
+        worthwhile = self._budget.estimate - shares.least_gain
+        # After a large newest step a fold would miss the goal too, so a trim need only come close to it.
+        excess = self._budget.frame.tokens + tokens_of(self.span.kept) - shares.fixed - shares.keep
+        goal = max(goal, min(goal + excess * 5 // 4, worthwhile))
+        return self.trim(worthwhile if strategy == "mask" else goal)
 
     def trim(self, goal: int) -> Rewrite | None:
         old = [entry for entry in self.span.hidden if entry.piece.role in ("user", "result")]

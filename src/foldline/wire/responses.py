@@ -62,6 +62,7 @@ class Responses(Format):
             return Reading("result", [Part("result", "", item, call_id=call_id), screenshot])
         if kind.endswith("_output"):
             # These outputs are structured, so they can be folded but not shortened.
+            call_id = call_id or as_text(item.get("id"))  # Where the SDK puts it for a local shell.
             return Reading("result", [Part("result", as_text(item.get("output")), item, call_id=call_id)])
         if kind == "mcp_approval_response":
             request_id = as_text(item.get("approval_request_id"))

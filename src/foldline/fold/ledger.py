@@ -41,13 +41,8 @@ class Action(Struct):
 
 class Sighting(Struct, gc=False):
     source: Action
-    first: int
     last: int
-    mentions: int = 0
     uses: int = 0
-    last_use: int = 0
-    spoken: int = 0
-    """The last message in which the user or the assistant wrote it in prose."""
     crowd: int = 0
     """How many identifiers stood beside it when it was last seen."""
 
@@ -76,7 +71,6 @@ class Ledger:
             action = self._open[part.call_id] = self._action(number, section, arguments)
             for sighting in self._sight("\n".join(arguments.values()), action, number):
                 sighting.uses += 1
-                sighting.last_use = number
         elif part.kind == "result":
             action = self._open.pop(part.call_id, Action(number, section.handle, "output", ""))
             if not action.changed:
@@ -84,10 +78,7 @@ class Ledger:
             action.outcome = _outcome(part.text, bool(part.holder.get("is_error")))
             self._sight(_CHUNK_ID.sub("", part.text, 1), action, number)
         elif part.kind == "text":
-            for sighting in self._sight(
-                part.text, Action(number, section.handle, section.source, ""), number
-            ):
-                sighting.spoken = number
+            self._sight(part.text, Action(number, section.handle, section.source, ""), number)
 
     def _action(self, number: int, section: Section, arguments: dict[str, str]) -> Action:
         tool = section.part.name
@@ -116,11 +107,10 @@ class Ledger:
         for word in words:
             sighting = known.get(word)
             if sighting is None:
-                sighting = known[word] = Sighting(source, number, number)
+                sighting = known[word] = Sighting(source, number)
             elif source.subject:
                 sighting.source = source
             sighting.last = number
-            sighting.mentions += 1
             sighting.crowd = len(words)
             sightings.append(sighting)
         return sightings

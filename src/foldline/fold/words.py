@@ -96,7 +96,7 @@ class Words:
         taken = _choose(_contenders(folded, first, budget), first, budget, bulk)
         quotes = [_render(said, taken[said.number], handles) for said in folded if said.number in taken]
         if missing := len(folded) - len(quotes):
-            quotes.insert(0, f"[{missing} more messages of the user's are not shown]")
+            quotes.insert(0, f"[Not shown: {missing} more of the user's messages]")
         return "\n".join(quotes)
 
 

@@ -36,7 +36,7 @@ def _database_at(location: str | None, create: bool) -> Database:
         try:
             from foldline.store.postgres import PostgresDatabase
         except ImportError as error:
-            raise SettingsError("a PostgreSQL store needs foldline's `postgres` extra") from error
+            raise SettingsError('this store needs the `postgres` extra: pip install ".[postgres]"') from error
         return PostgresDatabase(location)
     if location == ":memory:":
         return SqliteDatabase(None)
@@ -44,5 +44,5 @@ def _database_at(location: str | None, create: bool) -> Database:
         raise SettingsError("setting store: use a path, :memory: or a postgresql:// URL")
     path = Path(location).expanduser() if location else default_path()
     if not create and not path.exists():
-        raise SettingsError(f"there is no store at {path}")
+        raise SettingsError(f"there is no store at {path}: wrap, serve and Session make one")
     return SqliteDatabase(path)

@@ -10,7 +10,7 @@ from tests.agents import output
 from tests.gateway.ways import running
 from tests.testing.clients import each_format
 
-SEEDS = [pytest.param(seed, marks=() if seed < 4 else pytest.mark.slow) for seed in range(40)]
+SEEDS = [pytest.param(seed, marks=() if seed in (0, 1, 2, 3, 22) else pytest.mark.slow) for seed in range(40)]
 
 
 @each_format

@@ -28,6 +28,7 @@ from foldline.fold.prompt import extraction_instruction
 from foldline.fold.summary import Ask, lone_request
 from foldline.log.events import Answered, Attempt, Called, Event, Failure, Trigger, Unbound
 from foldline.log.requests import request_body, with_recall_tools
+from foldline.log.steps import turn_lacks_reasoning
 from foldline.log.view import Entry
 from foldline.settings import Settings
 from foldline.shrink.preview import preview
@@ -266,7 +267,7 @@ class Conversation:
         changes: Json = {}
         if (room := output_room(budget)) and frame.output_cap:
             changes |= frame.wire.for_output_cap(frame.get, frame.output_cap[0], room)
-        if not untouched and "thinking" in frame.fields and _turn_lacks_reasoning(history.view.entries):
+        if not untouched and "thinking" in frame.fields and turn_lacks_reasoning(history.view.entries):
             changes |= frame.wire.for_thoughtless_turn(frame.get)
         overrides = {key: encode(value) for key, value in changes.items()}
         soft = history.view.soft_tokens
@@ -369,15 +370,3 @@ class Conversation:
     @property
     def _shared(self) -> int:
         return self.caller.stable or len(self.journal.history.messages)
-
-
-def _turn_lacks_reasoning(entries: list[Entry]) -> bool:
-    """The user's words end a turn, unless they follow a result: the provider joins the two."""
-    opening, spoke = None, False
-    for entry in reversed(entries):
-        if entry.piece.role == "assistant":
-            if spoke:
-                break
-            opening = entry
-        spoke = not entry.piece.answers and (spoke or entry.piece.role in ("user", "result"))
-    return opening is not None and not opening.piece.has_reasoning

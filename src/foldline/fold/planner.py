@@ -13,10 +13,11 @@ from foldline.fold.prompt import summary_instruction
 from foldline.fold.span import Layout, Span
 from foldline.fold.summary import Material
 from foldline.log.events import CHECKPOINT, Edits, Measure, Rewrite, Trigger
-from foldline.log.steps import is_open, tokens_of
+from foldline.log.steps import is_open, tokens_of, turn_lacks_reasoning
 from foldline.log.view import Entry, View
 from foldline.models import model_named
 from foldline.shrink.results import Shrinker, fair_share
+from foldline.wire.frame import Frame
 
 logger = logging.getLogger("foldline")
 
@@ -153,9 +154,15 @@ class Planner:
         instruction = summary_instruction(size, prompt or settings.summary_prompt, focus)
         room = window - budget.frame.tokens - tokens.count(instruction) - size
         last_call = history.calls[-1] if history.calls else None
+        frame = budget.frame.updated(last_call.overrides if last_call else {})
+        seen = self._seen(min(shared, history.sent), room)
+        # What is shown may end in another turn than the last request did, and the instruction joins a result.
+        if seen and seen[-1].piece.role != "assistant" and not history.is_untouched:
+            changes = frame.wire.for_thoughtless_turn(frame.get) if turn_lacks_reasoning(seen) else {}
+            frame = frame.updated(Frame.of(frame.wire, changes).fields)
         return Material(
-            budget.frame.updated(last_call.overrides if last_call else {}),
-            self._seen(min(shared, history.sent), room),
+            frame,
+            seen,
             last_call.marks if last_call else {},
             self.span.hidden,
             history.summary,

@@ -59,3 +59,15 @@ def is_reply(step: Step) -> bool:
 
 def tokens_of(entries: Iterable[Entry]) -> int:
     return sum(entry.piece.tokens for entry in entries)
+
+
+def turn_lacks_reasoning(entries: Sequence[Entry]) -> bool:
+    """The user's words end a turn, unless they follow a result: the provider joins the two."""
+    opening, spoke = None, False
+    for entry in reversed(entries):
+        if entry.piece.role == "assistant":
+            if spoke:
+                break
+            opening = entry
+        spoke = not entry.piece.answers and (spoke or entry.piece.role in ("user", "result"))
+    return opening is not None and not opening.piece.has_reasoning

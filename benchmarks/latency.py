@@ -113,7 +113,9 @@ def calls(options, upstream, folder):
             processes.cliffcompaction(upstream, window * 3 // 4) as cliff,
         ):
             for api, streamed in product(options.api, options.streamed):
-                wrapping = foldline.http_client(store=options.store or folder / "wrap.db", **settings)
+                # In a shared database, `wrap` must not find the sessions of `serve`.
+                own = {"store": options.store or folder / "wrap.db", "tenant": "wrap"}
+                wrapping = foldline.http_client(**own, **settings)
                 ways = {"direct": Socket(upstream), "serve": Socket(serve), "cliff": Socket(cliff)}
                 ways |= {"library": Library(httpx2.Client(), upstream), "wrap": Library(wrapping, upstream)}
                 with ExitStack() as stack:

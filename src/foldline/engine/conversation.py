@@ -174,9 +174,7 @@ class Conversation:
         def change() -> tuple[int, Job | None]:
             self._admit(extracts)
             start = len(self.journal.history.events)
-            job = self._folder.reduce(
-                "manual", summarise=True, shared=self._shared, focus=focus, prompt=prompt
-            )
+            job = self._folder.reduce("manual", summarise=True, focus=focus, prompt=prompt)
             return start, job
 
         start, job = yield from self._transact(change)
@@ -222,7 +220,7 @@ class Conversation:
                 starts = may_wait and (
                     waits or (bool(history.carried) and not history.wants_tools and not urgent)
                 )
-                job = folder.reduce(trigger, summarise=starts, shared=self._shared)
+                job = folder.reduce(trigger, summarise=starts)
             if may_wait and waits and (job or folder.running):
                 return job or folder.running, False, None
             if urgent:
@@ -288,7 +286,7 @@ class Conversation:
         if folder.running or not self._in_background or not (trigger := folder.due(folder.budget())):
             return None
         # A view that no request has carried yet is in no cache.
-        return folder.reduce(trigger, summarise=bool(self.journal.history.carried), shared=self._shared)
+        return folder.reduce(trigger, summarise=bool(self.journal.history.carried))
 
     def _note_truncation(self, usage: Usage) -> None:
         logger.warning(
@@ -366,7 +364,3 @@ class Conversation:
     def _in_background(self) -> bool:
         # A client that branches on every call would leave a background fold behind.
         return self.settings.background and self.caller.stable is None
-
-    @property
-    def _shared(self) -> int:
-        return self.caller.stable or len(self.journal.history.messages)

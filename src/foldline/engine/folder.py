@@ -31,7 +31,7 @@ class Folder:
         *,
         handles: bool,
         cached: bool,
-        stable: int | None = None,
+        stable: int | None,
     ) -> None:
         self._journal = journal
         self._settings = settings
@@ -70,7 +70,6 @@ class Folder:
         trigger: Trigger,
         *,
         summarise: bool,
-        shared: int,
         focus: str | None = None,
         prompt: str | None = None,
     ) -> Job | None:
@@ -94,7 +93,7 @@ class Folder:
             or not planner.has_room_for_summary
         ):
             return None
-        material = planner.material(focus, prompt, shared)
+        material = planner.material(focus, prompt, self._stable or len(history.messages))
         numbers = {entry.number for entry in material.hidden}
         upto = max(entry.number for entry in (*material.seen, *material.hidden))
 

@@ -17,7 +17,6 @@ from foldline.log.steps import is_open, tokens_of, turn_lacks_reasoning
 from foldline.log.view import Entry, View
 from foldline.models import model_named
 from foldline.shrink.results import Shrinker, fair_share
-from foldline.wire.frame import Frame
 
 logger = logging.getLogger("foldline")
 
@@ -157,9 +156,8 @@ class Planner:
         frame = budget.frame.updated(last_call.overrides if last_call else {})
         seen = self._seen(min(shared, history.sent), room)
         # What is shown may end in another turn than the last request did, and the instruction joins a result.
-        if seen and seen[-1].piece.role != "assistant" and not history.is_untouched:
-            changes = frame.wire.for_thoughtless_turn(frame.get) if turn_lacks_reasoning(seen) else {}
-            frame = frame.updated(Frame.of(frame.wire, changes).fields)
+        if not history.is_untouched and turn_lacks_reasoning(seen) and seen[-1].piece.role != "assistant":
+            frame = frame.changed(frame.wire.for_thoughtless_turn(frame.get))
         return Material(
             frame,
             seen,

@@ -18,7 +18,6 @@ from foldline.log.steps import tokens_of
 from foldline.log.view import Entry, View
 from foldline.recall.tools import TOOLS
 from foldline.wire.format import Answer, Format, Reply
-from foldline.wire.frame import Frame
 from foldline.wire.marks import Mark
 from foldline.wire.parts import Part
 
@@ -48,10 +47,10 @@ class RecallRounds:
         if unbinds:
             view = view.without_reasoning(wire)
         if unbinds or self._thoughtless:
-            frame = _changed(frame, wire.for_thoughtless_turn(frame.get))
+            frame = frame.changed(wire.for_thoughtless_turn(frame.get))
         cap = lowered_cap(frame, call.window, call.tokens) if history.limits.counts_output else None
         if cap and frame.output_cap:
-            frame = _changed(frame, wire.for_output_cap(frame.get, frame.output_cap[0], cap))
+            frame = frame.changed(wire.for_output_cap(frame.get, frame.output_cap[0], cap))
         call = structs.replace(call, recall=not self._exhausted, marks=_advanced(call.marks), overrides={})
         return request_body(frame, view.entries, call)
 
@@ -138,10 +137,6 @@ def _advanced(marks: dict[int, list[Mark]]) -> dict[int, list[Mark]]:
         return marks
     *stay, last = marks[max(marks)]
     return marks | {max(marks): stay, _ROUND: [Mark(-1, last.key, last.value)]}
-
-
-def _changed(frame: Frame, params: Json) -> Frame:
-    return frame.updated(Frame.of(frame.wire, params).fields)
 
 
 def _is_json(text: str) -> bool:

@@ -42,6 +42,10 @@ class Frame:
     def updated(self, fields: Mapping[str, bytes]) -> "Frame":
         return Frame(self.wire, self.fields | dict(fields), self.lead) if fields else self
 
+    def changed(self, params: Json) -> "Frame":
+        """`updated`, for values that are not yet encoded."""
+        return self.updated(Frame.of(self.wire, params).fields)
+
     def with_tools(self, tools: bytes) -> "Frame":
         """With more tools, given as encoded objects joined by commas, after the client's own."""
         own = self.fields["tools"].strip()[1:-1] + b"," if self.tool_names else b""
